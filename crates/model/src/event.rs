@@ -1,0 +1,194 @@
+//! What a source yields.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Counter, Device, Gauge, Histogram, Latency, Memory, Name, OpKey, OpTotals, Operation,
+    TraceContext,
+};
+
+/// A change to one series: a single measurement, or many that were added up elsewhere.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// One call of an op.
+    Op(OpKey, Call),
+    /// Many calls of an op.
+    Ops(OpKey, OpTotals),
+    /// One duration.
+    Latency(Latency, Timing),
+    /// Many durations, in the key's [`Latency::layout`]. An empty histogram creates the series.
+    Latencies(Latency, Histogram),
+    /// A rise of a counter.
+    Count(Counter, u64),
+    /// A gauge's new level.
+    Level(Gauge, f64),
+}
+
+impl Event {
+    /// The `op` label, if the series has one.
+    pub fn op_name_mut(&mut self) -> Option<&mut Name> {
+        match self {
+            Self::Op(key, _) | Self::Ops(key, _) => Some(&mut key.name),
+            Self::Count(Counter::Allocated(name, _) | Counter::Freed(name, _), _)
+            | Self::Level(Gauge::Occupancy(name, _), _) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The GPU, if the series has one.
+    pub fn device_mut(&mut self) -> Option<&mut Device> {
+        match self {
+            Self::Op(key, _) | Self::Ops(key, _) => Some(&mut key.device),
+            Self::Count(
+                Counter::Allocated(_, device)
+                | Counter::Freed(_, device)
+                | Counter::BusyNanos(device),
+                _,
+            )
+            | Self::Level(
+                Gauge::MemoryInUse(device)
+                | Gauge::MemoryPeak(device)
+                | Gauge::Occupancy(_, device),
+                _,
+            ) => Some(device),
+            _ => None,
+        }
+    }
+
+    /// Replaces every name that a user chose with [`Name::OVERFLOW`], and keeps the other labels.
+    pub fn fold_into_overflow(&mut self) {
+        fn fold(name: &mut Name) {
+            *name = Name::overflow();
+        }
+        fn fold_operation(Operation { name, provider }: &mut Operation) {
+            name.iter_mut().chain(provider).for_each(fold);
+        }
+
+        if let Self::Latency(key, _) | Self::Latencies(key, _) = self {
+            match key {
+                Latency::Step(..) | Latency::InterToken => {}
+                Latency::Stage(name) => fold(name),
+                Latency::FirstToken(operation) | Latency::PerOutputToken(operation) => {
+                    fold_operation(operation);
+                }
+                Latency::Request(operation, error) => {
+                    fold_operation(operation);
+                    error.iter_mut().for_each(fold);
+                }
+            }
+        }
+        self.op_name_mut().into_iter().for_each(fold);
+    }
+}
+
+/// What was measured of one call of an op.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Call {
+    /// From start to end.
+    pub duration: Duration,
+    /// The part that no nested work accounts for, where nesting is known.
+    pub self_time: Option<Duration>,
+    /// The bytes that it moved or set.
+    pub bytes: Option<u64>,
+    /// The way that those bytes took.
+    pub route: Route,
+    /// Whether it ended in an error.
+    pub failed: bool,
+    /// A kernel's geometry.
+    pub launch: Option<Launch>,
+    /// The sampled span that it came from.
+    pub trace: Option<TraceContext>,
+}
+
+impl Call {
+    /// A call of which only the duration is known.
+    pub fn new(duration: Duration) -> Self {
+        Self {
+            duration,
+            ..Self::default()
+        }
+    }
+}
+
+/// What was measured of one step, stage, token or request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Timing {
+    /// From start to end.
+    pub duration: Duration,
+    /// How many observations share the duration, as tokens that arrive together do.
+    pub count: u64,
+    /// The sampled span that it came from.
+    pub trace: Option<TraceContext>,
+}
+
+impl From<Duration> for Timing {
+    fn from(duration: Duration) -> Self {
+        Self {
+            duration,
+            count: 1,
+            trace: None,
+        }
+    }
+}
+
+/// The labels that only the bytes of a transfer carry.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Route {
+    /// The kind of memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    /// The other GPU of a peer copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_gpu: Option<u32>,
+}
+
+/// How a kernel was launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Launch {
+    /// Blocks in each dimension.
+    pub grid: [u32; 3],
+    /// Threads of a block in each dimension.
+    pub block: [u32; 3],
+    /// Static and dynamic shared memory of a block.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_memory_bytes: Option<u32>,
+    /// Registers of a thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub registers: Option<u32>,
+}
+
+impl Launch {
+    /// A launch of which only the geometry is known.
+    pub fn new(grid: [u32; 3], block: [u32; 3]) -> Self {
+        Self {
+            grid,
+            block,
+            shared_memory_bytes: None,
+            registers: None,
+        }
+    }
+
+    /// The same with this much shared memory for each block.
+    pub fn with_shared_memory(self, bytes: u32) -> Self {
+        Self {
+            shared_memory_bytes: Some(bytes),
+            ..self
+        }
+    }
+
+    /// The same with this many registers for each thread.
+    pub fn with_registers(self, registers: u32) -> Self {
+        Self {
+            registers: Some(registers),
+            ..self
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! A snapshot as metrics: the view that every scrape format and OTLP encode, so that they agree.
+
+use std::{borrow::Cow, collections::HashMap, time::SystemTime};
+
+use crate::catalogue::{self, Metric};
+use crate::{
+    Counter, Device, Gauge, Histogram, Identity, Latency, Name, OpKey, Operation, Service, Snapshot,
+};
+
+/// All series of one metric.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Family<'a> {
+    /// The metric.
+    pub metric: &'static Metric,
+    /// Its series, service by service. There is at least one.
+    pub points: Vec<Point<'a>>,
+}
+
+/// One series.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Point<'a> {
+    /// The service that it belongs to, if any.
+    pub identity: Option<&'a Identity>,
+    /// When it started from zero.
+    pub since: SystemTime,
+    /// Its value.
+    pub value: Value<'a>,
+    own_labels: Vec<(&'static str, Cow<'a, str>)>,
+}
+
+impl Point<'_> {
+    /// All labels by their OpenTelemetry names: the metric's own, then those of the identity.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = self
+            .own_labels
+            .iter()
+            .map(|(name, value)| (*name, &**value));
+        own.chain(self.identity.into_iter().flat_map(Identity::iter))
+    }
+}
+
+/// The value of one series, in its metric's unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    /// A counter's or gauge's.
+    Number(f64),
+    /// A histogram's.
+    Histogram(&'a Histogram),
+}
+
+impl Snapshot {
+    /// The metrics that have any series, in the catalogue's order.
+    pub fn families(&self) -> Vec<Family<'_>> {
+        let mut points: HashMap<&str, Vec<Point<'_>>, foldhash::fast::RandomState> =
+            HashMap::default();
+        let mut add = |metric: &'static Metric, point| {
+            points.entry(metric.name).or_default().push(point);
+        };
+        for service in &self.services {
+            service_points(service, &mut add);
+        }
+        for reading in &self.readings {
+            let labels = reading
+                .labels
+                .iter()
+                .map(|(name, value)| (*name, value.as_str().into()));
+            let point = Point {
+                identity: None,
+                since: reading.since,
+                value: Value::Number(reading.value),
+                own_labels: labels.collect(),
+            };
+            add(reading.metric, point);
+        }
+        (catalogue::ALL.iter())
+            .filter_map(|&metric| {
+                Some(Family {
+                    metric,
+                    points: points.remove(metric.name)?,
+                })
+            })
+            .collect()
+    }
+}
+
+/// Values for a metric's labels, in the catalogue's order.
+type Values<'a> = Vec<Option<Cow<'a, str>>>;
+
+fn service_points<'a>(service: &'a Service, add: &mut impl FnMut(&'static Metric, Point<'a>)) {
+    let mut add = |metric: &'static Metric, values: Values<'a>, since, value| {
+        debug_assert_eq!(metric.labels.len(), values.len(), "{}", metric.name);
+        let labels = metric.labels.iter().zip(values);
+        let own_labels = labels
+            .filter_map(|(name, value)| Some((*name, value?)))
+            .collect();
+        add(
+            metric,
+            Point {
+                identity: Some(&service.identity),
+                since,
+                value,
+                own_labels,
+            },
+        );
+    };
+    let totals = &service.totals;
+
+    for (key, row) in totals.ops.rows() {
+        let (op, labels) = (&row.value, op_labels(key));
+        for (route, transfers) in op.transfers() {
+            let mut labels = labels.clone();
+            labels.push(route.memory.and_then(|memory| text(memory.as_str())));
+            labels.push(route.peer_gpu.map(|index| index.to_string().into()));
+            add(
+                &catalogue::TRANSFER,
+                labels,
+                row.since,
+                Value::Number(transfers.bytes as f64),
+            );
+        }
+        if let Some(self_time) = op.self_time {
+            let seconds = Value::Number(self_time.as_nanos() as f64 / 1e9);
+            add(&catalogue::OP_SELF, labels.clone(), row.since, seconds);
+        }
+        add(
+            &catalogue::OP_ERRORS,
+            labels.clone(),
+            row.since,
+            Value::Number(op.errors as f64),
+        );
+        add(
+            &catalogue::OP_DURATION,
+            labels,
+            row.since,
+            Value::Histogram(&op.durations),
+        );
+    }
+    for (key, row) in totals.latencies.rows() {
+        let (metric, labels) = latency_series(key);
+        add(metric, labels, row.since, Value::Histogram(&row.value));
+    }
+    for (key, row) in totals.counters.rows() {
+        let (metric, labels) = counter_series(key);
+        let per_unit = if matches!(key, Counter::BusyNanos(_)) {
+            1e9
+        } else {
+            1.0
+        };
+        add(
+            metric,
+            labels,
+            row.since,
+            Value::Number(row.value as f64 / per_unit),
+        );
+    }
+    for (key, row) in totals.gauges.rows() {
+        let (metric, labels) = gauge_series(key);
+        add(metric, labels, row.since, Value::Number(row.value));
+    }
+}
+
+fn text(value: &str) -> Option<Cow<'_, str>> {
+    Some(Cow::Borrowed(value))
+}
+
+fn optional(name: &Option<Name>) -> Option<Cow<'_, str>> {
+    name.as_deref().map(Cow::Borrowed)
+}
+
+fn gpu_labels(device: &Device) -> Values<'_> {
+    vec![Some(device.gpu_label()), optional(&device.uuid)]
+}
+
+fn op_on_gpu_labels<'a>(op: &'a Name, device: &'a Device) -> Values<'a> {
+    [vec![text(op)], gpu_labels(device)].concat()
+}
+
+fn op_labels(key: &OpKey) -> Values<'_> {
+    vec![
+        text(&key.name),
+        text(key.event_type.as_str()),
+        Some(key.device.gpu_label()),
+        optional(&key.device.uuid),
+        text(key.clock.as_str()),
+        text(key.phase.as_str()),
+    ]
+}
+
+fn operation_labels(operation: &Operation) -> Values<'_> {
+    vec![optional(&operation.name), optional(&operation.provider)]
+}
+
+fn latency_series(key: &Latency) -> (&'static Metric, Values<'_>) {
+    use catalogue::*;
+    match key {
+        Latency::Step(phase, batch) => (
+            &STEP_DURATION,
+            vec![text(phase.as_str()), text(batch.as_str())],
+        ),
+        Latency::Stage(name) => (&STAGE_DURATION, vec![text(name)]),
+        Latency::InterToken => (&INTER_TOKEN_LATENCY, vec![]),
+        Latency::FirstToken(operation) => (&TIME_TO_FIRST_TOKEN, operation_labels(operation)),
+        Latency::PerOutputToken(operation) => (&TIME_PER_OUTPUT_TOKEN, operation_labels(operation)),
+        Latency::Request(operation, error) => (
+            &REQUEST_DURATION,
+            [operation_labels(operation), vec![optional(error)]].concat(),
+        ),
+    }
+}
+
+fn counter_series(key: &Counter) -> (&'static Metric, Values<'_>) {
+    use catalogue::*;
+    match key {
+        Counter::Tokens(kind) => (&TOKENS, vec![text(kind.as_str())]),
+        Counter::Sequences(phase) => (&STEP_SEQUENCES, vec![text(phase.as_str())]),
+        Counter::Allocated(op, device) => (&MEMORY_ALLOCATED, op_on_gpu_labels(op, device)),
+        Counter::Freed(op, device) => (&MEMORY_FREED, op_on_gpu_labels(op, device)),
+        Counter::BusyNanos(device) => (&GPU_BUSY, gpu_labels(device)),
+        Counter::Dropped(reason) => (&RECORDER_DROPPED, vec![text(reason.as_str())]),
+    }
+}
+
+fn gauge_series(key: &Gauge) -> (&'static Metric, Values<'_>) {
+    use catalogue::*;
+    match key {
+        Gauge::InFlight => (&REQUESTS_IN_FLIGHT, vec![]),
+        Gauge::MemoryInUse(device) => (&MEMORY_IN_USE, gpu_labels(device)),
+        Gauge::MemoryPeak(device) => (&MEMORY_PEAK, gpu_labels(device)),
+        Gauge::Occupancy(op, device) => (&KERNEL_OCCUPANCY, op_on_gpu_labels(op, device)),
+    }
+}

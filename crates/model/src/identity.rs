@@ -1,0 +1,85 @@
+//! Who produced a measurement.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+
+/// The OpenTelemetry resource attributes of a service, which become labels on all its series.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Identity(BTreeMap<Name, Name>);
+
+impl Identity {
+    /// The attribute that names the service.
+    pub const SERVICE: &str = "service.name";
+    /// The attribute that gives its version.
+    pub const VERSION: &str = "service.version";
+    /// The attribute that names the model.
+    pub const MODEL: &str = "gen_ai.request.model";
+    /// The attributes that are labels without any configuration.
+    pub const STANDARD: &[&str] = &[
+        Self::SERVICE,
+        Self::VERSION,
+        Self::MODEL,
+        "k8s.namespace.name",
+        "k8s.pod.name",
+    ];
+
+    /// The identity that the values of `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` give,
+    /// laid over this one. An entry of the latter without `=` is returned as the error.
+    pub fn with_otel_settings<'a>(
+        mut self,
+        service_name: &str,
+        resource_attributes: &'a str,
+    ) -> Result<Self, &'a str> {
+        for entry in resource_attributes
+            .split(',')
+            .filter(|entry| !entry.trim().is_empty())
+        {
+            let (key, value) = entry.split_once('=').ok_or(entry)?;
+            let value = percent_encoding::percent_decode_str(value.trim()).decode_utf8_lossy();
+            self = self.with(key.trim(), &value);
+        }
+        Ok(self.with_service(service_name.trim()))
+    }
+
+    /// The same with one attribute set. An empty key or value changes nothing.
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        if !key.is_empty() && !value.is_empty() {
+            self.0.insert(key.into(), value.into());
+        }
+        self
+    }
+
+    /// The same with `service.name` set.
+    pub fn with_service(self, name: &str) -> Self {
+        self.with(Self::SERVICE, name)
+    }
+
+    /// The same with `service.version` set.
+    pub fn with_version(self, version: &str) -> Self {
+        self.with(Self::VERSION, version)
+    }
+
+    /// The same with `gen_ai.request.model` set.
+    pub fn with_model(self, model: &str) -> Self {
+        self.with(Self::MODEL, model)
+    }
+
+    /// The same with only the attributes whose key `keep` accepts.
+    pub fn only(mut self, keep: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|key, _| keep(key));
+        self
+    }
+
+    /// The value of one attribute.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|value| &**value)
+    }
+
+    /// Every attribute, sorted by key.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+}

@@ -1,0 +1,106 @@
+//! What tells one series from another within a service.
+
+use crate::{
+    BatchClass, Clock, Device, DropReason, EventType, Gpu, Layout, Name, Phase, TokenType,
+};
+
+/// The labels of an op.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct OpKey {
+    /// The `op` label.
+    pub name: Name,
+    /// The kind of work.
+    pub event_type: EventType,
+    /// Where it ran.
+    pub device: Device,
+    /// What timed it.
+    pub clock: Clock,
+    /// The kind of step that it belongs to.
+    pub phase: Phase,
+}
+
+impl OpKey {
+    /// An op timed by the host, outside any step.
+    pub fn new(name: impl Into<Name>, event_type: EventType, gpu: Gpu) -> Self {
+        Self {
+            name: name.into(),
+            event_type,
+            device: gpu.into(),
+            clock: Clock::Host,
+            phase: Phase::None,
+        }
+    }
+}
+
+/// What a request asks for and who serves it, in the terms of the GenAI conventions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Operation {
+    /// `gen_ai.operation.name`, such as `chat`.
+    pub name: Option<Name>,
+    /// `gen_ai.provider.name`, such as `vllm`.
+    pub provider: Option<Name>,
+}
+
+/// A series of durations other than an op's.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Latency {
+    /// One pass of the engine over a batch.
+    Step(Phase, BatchClass),
+    /// A named part of serving, such as sampling.
+    Stage(Name),
+    /// From one token of a request to its next.
+    InterToken,
+    /// From a request's start to its first token.
+    FirstToken(Operation),
+    /// A request's mean time for each token after the first.
+    PerOutputToken(Operation),
+    /// A whole request, with the type of its error if it failed.
+    Request(Operation, Option<Name>),
+}
+
+impl Latency {
+    /// The layout of this series' histogram.
+    pub fn layout(&self) -> Layout {
+        match self {
+            Self::Step(..) => Layout::Step,
+            Self::Stage(_) => Layout::Stage,
+            Self::InterToken | Self::PerOutputToken(_) => Layout::Token,
+            Self::FirstToken(_) => Layout::FirstToken,
+            Self::Request(..) => Layout::Request,
+        }
+    }
+}
+
+/// A series that only rises.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Counter {
+    /// Tokens read or generated.
+    Tokens(TokenType),
+    /// The sum of the steps' batch sizes.
+    Sequences(Phase),
+    /// Bytes allocated by an op.
+    Allocated(Name, Device),
+    /// Bytes freed by an op.
+    Freed(Name, Device),
+    /// Nanoseconds in which a GPU did any of one process's work.
+    BusyNanos(Device),
+    /// Things that a recorder left out.
+    Dropped(DropReason),
+}
+
+/// A series that holds a present level.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Gauge {
+    /// Requests started and not yet ended.
+    InFlight,
+    /// Bytes allocated and not yet freed.
+    MemoryInUse(Device),
+    /// The most that were in use at once.
+    MemoryPeak(Device),
+    /// A kernel's theoretical occupancy, from 0 to 1.
+    Occupancy(Name, Device),
+}

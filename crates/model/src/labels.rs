@@ -1,0 +1,297 @@
+//! The labels whose values come from a fixed set.
+
+use std::{borrow::Cow, fmt, str::FromStr};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::Name;
+
+/// Text that is not one of a label's values.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{found:?} is no {label}; use one of: {expected}")]
+pub struct UnknownLabel {
+    label: &'static str,
+    found: Name,
+    expected: String,
+}
+
+/// Serialises a label as the text that a scrape shows.
+macro_rules! serde_as_text {
+    ($name:ident) => {
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(de::Error::custom)
+            }
+        }
+    };
+}
+
+/// Defines a label once, with each value's text. Parsing ignores case and surrounding space.
+macro_rules! label {
+    (
+        $(#[$meta:meta])* $name:ident as $label:literal {
+            $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)+
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant,)+
+        }
+
+        impl $name {
+            /// Every value, in the order of declaration.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The value as a scrape shows it.
+            pub const fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)+
+                }
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = UnknownLabel;
+
+            fn from_str(text: &str) -> Result<Self, UnknownLabel> {
+                let matches = |value: &Self| value.as_str().eq_ignore_ascii_case(text.trim());
+                Self::ALL.iter().copied().find(matches).ok_or_else(|| UnknownLabel {
+                    label: $label,
+                    found: text.into(),
+                    expected: [$($text),+].join(", "),
+                })
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        serde_as_text!($name);
+    };
+}
+
+label! {
+    /// The kind of work that an op does.
+    #[derive(Default)]
+    EventType as "event type" {
+        /// Any named piece of work.
+        #[default]
+        Op = "op",
+        /// A GPU kernel.
+        Kernel = "kernel",
+        /// A whole CUDA or HIP graph.
+        Graph = "graph",
+        /// A copy from host to device.
+        H2d = "h2d",
+        /// A copy from device to host.
+        D2h = "d2h",
+        /// A copy within one device.
+        D2d = "d2d",
+        /// A copy between two devices.
+        P2p = "p2p",
+        /// A copy within host memory.
+        H2h = "h2h",
+        /// Filling memory with one value.
+        Memset = "memset",
+        /// Allocating memory.
+        Alloc = "alloc",
+        /// Freeing memory.
+        Free = "free",
+        /// Waiting for a device, stream or event.
+        Sync = "sync",
+        /// A call into a GPU runtime or driver.
+        Api = "api",
+        /// Work of a kind that its source does not tell.
+        Unknown = "unknown",
+    }
+}
+
+impl EventType {
+    /// Whether this is a copy, in any direction.
+    pub const fn is_copy(self) -> bool {
+        matches!(
+            self,
+            Self::H2d | Self::D2h | Self::D2d | Self::P2p | Self::H2h
+        )
+    }
+}
+
+label! {
+    /// The clock that timed an event. A launch returns at once, so host time is not kernel time.
+    #[derive(Default)]
+    Clock as "clock" {
+        /// Timed by the CPU.
+        #[default]
+        Host = "host",
+        /// Timed by the GPU.
+        Device = "device",
+    }
+}
+
+label! {
+    /// The kind of step that an event ran in, or was launched from.
+    #[derive(Default)]
+    Phase as "phase" {
+        /// Outside any step, or in one of unknown kind.
+        #[default]
+        None = "none",
+        /// Reading prompts.
+        Prefill = "prefill",
+        /// Generating tokens.
+        Decode = "decode",
+        /// Both in one batch.
+        Mixed = "mixed",
+    }
+}
+
+label! {
+    /// The kind of memory at the host's end of a copy, or at both ends of a copy on devices.
+    Memory as "kind of memory" {
+        /// Page-locked host memory, which a GPU reads directly.
+        Pinned = "pinned",
+        /// Ordinary host memory, which the driver stages through a buffer.
+        Pageable = "pageable",
+        /// A GPU's own memory.
+        Device = "device",
+        /// Unified memory.
+        Managed = "managed",
+    }
+}
+
+label! {
+    /// Whether tokens were read or generated.
+    TokenType as "token type" {
+        /// Prompt tokens.
+        Input = "input",
+        /// Generated tokens.
+        Output = "output",
+    }
+}
+
+label! {
+    /// The number of sequences in a step, coarsely, so that few series tell load from speed.
+    BatchClass as "batch class" {
+        /// The source does not tell.
+        Unknown = "unknown",
+        /// One sequence.
+        One = "1",
+        /// Two to four.
+        UpTo4 = "2-4",
+        /// Five to 16.
+        UpTo16 = "5-16",
+        /// 17 to 64.
+        UpTo64 = "17-64",
+        /// 65 to 256.
+        UpTo256 = "65-256",
+        /// More than 256.
+        Larger = "257+",
+    }
+}
+
+impl BatchClass {
+    /// The class of a batch of `size` sequences, where zero means unknown.
+    pub const fn of(size: u32) -> Self {
+        match size {
+            0 => Self::Unknown,
+            1 => Self::One,
+            2..=4 => Self::UpTo4,
+            5..=16 => Self::UpTo16,
+            17..=64 => Self::UpTo64,
+            65..=256 => Self::UpTo256,
+            _ => Self::Larger,
+        }
+    }
+}
+
+label! {
+    /// Why a recorder left something out.
+    DropReason as "drop reason" {
+        /// A duration above [`MAX_DURATION`](crate::MAX_DURATION).
+        DurationTooLong = "duration_too_long",
+        /// A duration that ends before it starts.
+        NegativeDuration = "negative_duration",
+        /// A span that was ended by name but never begun.
+        UnmatchedEnd = "unmatched_end",
+        /// A span that was begun by name and pushed out by newer ones before it ended.
+        UnmatchedBegin = "unmatched_begin",
+        /// An event that was counted, but is missing from the event log.
+        EventLogFull = "event_log_full",
+        /// A batch of totals that the exporter refused for good.
+        Refused = "refused",
+    }
+}
+
+/// Where work ran.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Gpu {
+    /// On the host.
+    #[default]
+    None,
+    /// On the GPU with this index.
+    Index(u32),
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.pad("none"),
+            Self::Index(index) => index.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Gpu {
+    type Err = UnknownLabel;
+
+    fn from_str(text: &str) -> Result<Self, UnknownLabel> {
+        match text.trim() {
+            none if none.eq_ignore_ascii_case("none") => Ok(Self::None),
+            index => index.parse().map(Self::Index).map_err(|_| UnknownLabel {
+                label: "GPU",
+                found: text.into(),
+                expected: "none, or an index from 0".into(),
+            }),
+        }
+    }
+}
+
+serde_as_text!(Gpu);
+
+/// A [`Gpu`] with its UUID where that is known, since every container calls its own card 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Device {
+    /// The `gpu` label.
+    pub gpu: Gpu,
+    /// The `gpu_uuid` label.
+    #[serde(rename = "gpu_uuid", skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<Name>,
+}
+
+impl Device {
+    pub(crate) fn gpu_label(&self) -> Cow<'static, str> {
+        match self.gpu {
+            Gpu::None => Cow::Borrowed("none"),
+            Gpu::Index(index) => Cow::Owned(index.to_string()),
+        }
+    }
+}
+
+impl From<Gpu> for Device {
+    fn from(gpu: Gpu) -> Self {
+        Self { gpu, uuid: None }
+    }
+}

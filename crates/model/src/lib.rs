@@ -1,0 +1,43 @@
+//! The vocabulary that inferometer's sources and outputs share. It does no I/O.
+//!
+//! A source yields [`Event`]s, [`Totals`] add them up, and an output reads the result from a
+//! [`Snapshot`], either as the [`Family`] of each metric in the [`catalogue`] or as a [`report`].
+//!
+//! ```
+//! use inferometer_model::{Call, Event, EventType, Gpu, OpKey, Totals, report::Report};
+//! use std::time::{Duration, SystemTime};
+//!
+//! let matmul = OpKey::new("matmul", EventType::Kernel, Gpu::Index(0));
+//! let mut totals = Totals::default();
+//! totals.record(Event::Op(matmul, Call::new(Duration::from_micros(40))), SystemTime::now());
+//!
+//! assert_eq!(Report::new(&totals, None).ops[0].duration.count, 1);
+//! ```
+
+pub mod catalogue;
+mod event;
+mod family;
+mod grid;
+mod histogram;
+mod identity;
+mod key;
+mod labels;
+mod name;
+mod op;
+pub mod report;
+mod snapshot;
+mod totals;
+
+pub use event::{Call, Event, Launch, Route, Timing};
+pub use family::{Family, Point, Value};
+pub use grid::{Grid, Layout, MAX_DURATION};
+pub use histogram::{Exemplar, Histogram, TraceContext};
+pub use identity::Identity;
+pub use key::{Counter, Gauge, Latency, OpKey, Operation};
+pub use labels::{
+    BatchClass, Clock, Device, DropReason, EventType, Gpu, Memory, Phase, TokenType, UnknownLabel,
+};
+pub use name::{Name, printable};
+pub use op::{OpTotals, Transfers};
+pub use snapshot::{Reading, Service, Snapshot};
+pub use totals::{Row, Table, Totals};

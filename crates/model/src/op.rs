@@ -1,0 +1,122 @@
+//! The sum of an op's calls.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{Call, Exemplar, Histogram, Launch, Layout, Route};
+
+/// An op has a few routes. Past this many, further ones lose their labels and keep their bytes.
+const MAX_ROUTES: usize = 32;
+
+/// Everything that is kept of an op's calls.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct OpTotals {
+    /// The calls' durations, in [`Layout::Op`].
+    pub durations: Histogram,
+    /// The self time of those calls that have one.
+    pub self_time: Option<Duration>,
+    /// The calls that failed.
+    pub errors: u64,
+    /// The latest launch.
+    pub launch: Option<Launch>,
+    transfers: Vec<(Route, Transfers)>,
+}
+
+/// The calls of an op that moved bytes by one route.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Transfers {
+    /// How many there were.
+    pub count: u64,
+    /// The bytes that they moved.
+    pub bytes: u64,
+    /// The time that they took.
+    pub time: Duration,
+    /// The rate of the fastest in bytes per second, or zero if none took any time.
+    pub peak_rate: f64,
+}
+
+impl Transfers {
+    /// A single transfer.
+    pub fn one(bytes: u64, time: Duration) -> Self {
+        let peak_rate = if time.is_zero() {
+            0.0
+        } else {
+            bytes as f64 / time.as_secs_f64()
+        };
+        Self {
+            count: 1,
+            bytes,
+            time,
+            peak_rate,
+        }
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.time = self.time.saturating_add(other.time);
+        self.peak_rate = self.peak_rate.max(other.peak_rate);
+    }
+}
+
+impl Default for OpTotals {
+    fn default() -> Self {
+        Self {
+            durations: Histogram::new(Layout::Op),
+            self_time: None,
+            errors: 0,
+            launch: None,
+            transfers: Vec::new(),
+        }
+    }
+}
+
+impl OpTotals {
+    /// Counts one call, whose duration the caller has checked.
+    pub(crate) fn record(&mut self, call: &Call, now: SystemTime) {
+        self.durations.observe(call.duration, 1);
+        if let Some(trace) = call.trace {
+            self.durations.set_exemplar(Exemplar {
+                value: call.duration,
+                time: now,
+                trace,
+            });
+        }
+        if let Some(bytes) = call.bytes {
+            self.add_transfers(call.route, &Transfers::one(bytes, call.duration));
+        }
+        self.add_details(call.self_time, call.failed.into(), call.launch);
+    }
+
+    /// Adds `other`, which is the later of the two.
+    pub fn merge(&mut self, other: &Self) {
+        self.durations.merge(&other.durations);
+        for (route, transfers) in &other.transfers {
+            self.add_transfers(*route, transfers);
+        }
+        self.add_details(other.self_time, other.errors, other.launch);
+    }
+
+    fn add_details(&mut self, self_time: Option<Duration>, errors: u64, launch: Option<Launch>) {
+        if let Some(more) = self_time {
+            self.self_time = Some(self.self_time.unwrap_or_default().saturating_add(more));
+        }
+        self.errors = self.errors.saturating_add(errors);
+        self.launch = launch.or(self.launch);
+    }
+
+    /// Adds to the bytes of `route`. The durations are counted apart.
+    pub fn add_transfers(&mut self, route: Route, transfers: &Transfers) {
+        let has_room = self.transfers.len() < MAX_ROUTES || route == Route::default();
+        match self.transfers.iter_mut().find(|(known, _)| *known == route) {
+            Some((_, sum)) => sum.merge(transfers),
+            None if has_room => self.transfers.push((route, *transfers)),
+            None => self.add_transfers(Route::default(), transfers),
+        }
+    }
+
+    /// The bytes moved, by route.
+    pub fn transfers(&self) -> &[(Route, Transfers)] {
+        &self.transfers
+    }
+}

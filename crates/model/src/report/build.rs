@@ -1,0 +1,252 @@
+//! Derives a report's rows from totals.
+
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+
+use super::{
+    FORMAT_VERSION, GpuRow, OpLabels, OpRow, Report, StageRow, StepRow, Summary, Throughput,
+    TokenRow, TransferRow,
+};
+use crate::{
+    BatchClass, Clock, Counter, Device, Gauge, Gpu, Histogram, Identity, Latency, OpKey, Phase,
+    Route, TokenType, Totals, Transfers,
+};
+
+impl Report {
+    /// The breakdown of `totals`. Rates need the wall time in which they were counted.
+    pub fn new(totals: &Totals, elapsed: Option<Duration>) -> Self {
+        let elapsed_seconds = elapsed.map(|elapsed| elapsed.as_secs_f64());
+        let steps = steps(totals);
+        let ops = ops(totals, &steps);
+        Self {
+            version: FORMAT_VERSION,
+            identity: Identity::default(),
+            elapsed_seconds,
+            throughput: throughput(totals, elapsed_seconds),
+            time_to_first_token: summary(totals, |key| matches!(key, Latency::FirstToken(_))),
+            inter_token_latency: summary(totals, |key| matches!(key, Latency::InterToken)),
+            time_per_output_token: summary(totals, |key| matches!(key, Latency::PerOutputToken(_))),
+            request_duration: summary(totals, |key| matches!(key, Latency::Request(..))),
+            stages: stages(totals),
+            time_per_token: time_per_token(totals, &steps, &ops),
+            transfers: transfers(totals),
+            gpus: gpus(totals),
+            dropped: dropped(totals),
+            steps,
+            ops,
+        }
+    }
+}
+
+impl Summary {
+    /// The statistics of `histogram`, unless it is empty.
+    pub fn of(histogram: &Histogram) -> Option<Self> {
+        Some(Self {
+            count: histogram.count(),
+            total_seconds: histogram.sum_seconds(),
+            mean_seconds: ratio(histogram.sum_seconds(), histogram.count() as f64)?,
+            stddev_seconds: histogram.standard_deviation()?.as_secs_f64(),
+            min_seconds: histogram.min()?.as_secs_f64(),
+            p50_seconds: histogram.quantile(0.50)?.as_secs_f64(),
+            p95_seconds: histogram.quantile(0.95)?.as_secs_f64(),
+            p99_seconds: histogram.quantile(0.99)?.as_secs_f64(),
+            max_seconds: histogram.max()?.as_secs_f64(),
+        })
+    }
+}
+
+impl From<&OpKey> for OpLabels {
+    fn from(key: &OpKey) -> Self {
+        Self {
+            op: key.name.clone(),
+            event_type: key.event_type,
+            device: key.device.clone(),
+            clock: key.clock,
+        }
+    }
+}
+
+fn ratio(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| part / whole)
+}
+
+/// The statistics of the chosen series together. They must share a layout.
+fn summary(totals: &Totals, chosen: impl Fn(&Latency) -> bool) -> Option<Summary> {
+    let mut histograms = totals.latencies.iter().filter(|(key, _)| chosen(key));
+    let mut merged = histograms.next()?.1.clone();
+    histograms.for_each(|(_, histogram)| merged.merge(histogram));
+    Summary::of(&merged)
+}
+
+fn count(totals: &Totals, chosen: impl Fn(&Latency) -> bool) -> u64 {
+    summary(totals, chosen).map_or(0, |summary| summary.count)
+}
+
+fn counter(totals: &Totals, key: Counter) -> Option<u64> {
+    totals.counters.get(&key).copied()
+}
+
+fn throughput(totals: &Totals, elapsed: Option<f64>) -> Option<Throughput> {
+    let requests = count(totals, |key| matches!(key, Latency::Request(..)));
+    let output_tokens = counter(totals, Counter::Tokens(TokenType::Output));
+    let rate = |count: u64| ratio(count as f64, elapsed?);
+    (requests > 0 || output_tokens > Some(0)).then(|| Throughput {
+        requests,
+        failed_requests: count(totals, |key| matches!(key, Latency::Request(_, Some(_)))),
+        input_tokens: counter(totals, Counter::Tokens(TokenType::Input)),
+        output_tokens,
+        requests_per_second: rate(requests),
+        output_tokens_per_second: output_tokens.and_then(rate),
+    })
+}
+
+fn steps(totals: &Totals) -> Vec<StepRow> {
+    let row = |&phase: &Phase| {
+        let of_phase = |key: &Latency| matches!(key, Latency::Step(other, _) if *other == phase);
+        let sized = count(totals, |key| {
+            of_phase(key) && *key != Latency::Step(phase, BatchClass::Unknown)
+        });
+        let sequences = counter(totals, Counter::Sequences(phase));
+        Some(StepRow {
+            phase,
+            mean_batch: sequences.and_then(|sequences| ratio(sequences as f64, sized as f64)),
+            duration: summary(totals, of_phase)?,
+        })
+    };
+    Phase::ALL.iter().filter_map(row).collect()
+}
+
+fn stages(totals: &Totals) -> Vec<StageRow> {
+    let mut rows: Vec<StageRow> = (totals.latencies.iter())
+        .filter_map(|(key, histogram)| match key {
+            Latency::Stage(name) => Some((name.clone(), Summary::of(histogram)?)),
+            _ => None,
+        })
+        .map(|(stage, duration)| StageRow {
+            stage,
+            share: 0.0,
+            duration,
+        })
+        .collect();
+    let whole = rows.iter().map(|row| row.duration.total_seconds).sum();
+    for row in &mut rows {
+        row.share = ratio(row.duration.total_seconds, whole).unwrap_or_default();
+    }
+    rows.sort_by(|a, b| b.share.total_cmp(&a.share));
+    rows
+}
+
+fn ops(totals: &Totals, steps: &[StepRow]) -> Vec<OpRow> {
+    let mut rows = Vec::new();
+    for (key, op) in totals.ops.iter() {
+        let Some(duration) = Summary::of(&op.durations) else {
+            continue;
+        };
+        let mut row = OpRow {
+            labels: key.into(),
+            phase: key.phase,
+            duration,
+            self_seconds: op.self_time.map(|time| time.as_secs_f64()),
+            seconds_per_step: None,
+            errors: op.errors,
+            launch: op.launch,
+        };
+        let steps = steps.iter().find(|steps| steps.phase == key.phase);
+        row.seconds_per_step = steps.map(|steps| row.own_seconds() / steps.duration.count as f64);
+        rows.push(row);
+    }
+    rows.sort_by(|a, b| b.own_seconds().total_cmp(&a.own_seconds()));
+    rows
+}
+
+fn time_per_token(totals: &Totals, steps: &[StepRow], ops: &[OpRow]) -> Vec<TokenRow> {
+    let Some(tokens @ 1..) = counter(totals, Counter::Tokens(TokenType::Output)) else {
+        return Vec::new();
+    };
+    let mut by_op = BTreeMap::<&OpLabels, f64>::new();
+    let mut by_clock = BTreeMap::<Clock, f64>::new();
+    for op in ops
+        .iter()
+        .filter(|op| steps.is_empty() || op.seconds_per_step.is_some())
+    {
+        *by_op.entry(&op.labels).or_default() += op.own_seconds();
+        *by_clock.entry(op.labels.clock).or_default() += op.own_seconds();
+    }
+    let mut rows: Vec<TokenRow> = (by_op.into_iter())
+        .map(|(labels, seconds)| TokenRow {
+            labels: labels.clone(),
+            seconds_per_token: seconds / tokens as f64,
+            share: ratio(seconds, by_clock[&labels.clock]).unwrap_or_default(),
+        })
+        .collect();
+    rows.sort_by(|a, b| b.seconds_per_token.total_cmp(&a.seconds_per_token));
+    rows
+}
+
+fn transfers(totals: &Totals) -> Vec<TransferRow> {
+    let mut sums = BTreeMap::<(OpLabels, Route), Transfers>::new();
+    for (key, op) in totals.ops.iter() {
+        for (route, transfers) in op.transfers() {
+            sums.entry((key.into(), *route))
+                .or_default()
+                .merge(transfers);
+        }
+    }
+
+    // A copy that both clocks saw is shown once, as the device timed it.
+    let on_device: std::collections::BTreeSet<_> = (sums.keys())
+        .filter(|(labels, _)| labels.clock == Clock::Device)
+        .flat_map(|(labels, _)| [labels.device.gpu, Gpu::None].map(|gpu| (labels.event_type, gpu)))
+        .collect();
+    sums.retain(|(labels, _), _| {
+        labels.clock == Clock::Device
+            || !on_device.contains(&(labels.event_type, labels.device.gpu))
+    });
+
+    let mut rows: Vec<TransferRow> = (sums.into_iter())
+        .map(|((labels, route), sum)| TransferRow {
+            labels,
+            route,
+            count: sum.count,
+            bytes: sum.bytes,
+            total_seconds: sum.time.as_secs_f64(),
+            mean_bytes_per_second: ratio(sum.bytes as f64, sum.time.as_secs_f64()),
+            peak_bytes_per_second: (sum.peak_rate > 0.0).then_some(sum.peak_rate),
+        })
+        .collect();
+    rows.sort_by_key(|row| Reverse(row.bytes));
+    rows
+}
+
+fn gpus(totals: &Totals) -> Vec<GpuRow> {
+    let mut rows = BTreeMap::<&Device, GpuRow>::new();
+    for (key, &nanos) in totals.counters.iter() {
+        if let Counter::BusyNanos(device) = key {
+            rows.entry(device).or_default().busy_seconds = Some(nanos as f64 / 1e9);
+        }
+    }
+    for (key, &level) in totals.gauges.iter() {
+        let bytes = Some(level as u64);
+        match key {
+            Gauge::MemoryInUse(device) => {
+                rows.entry(device).or_default().memory_in_use_bytes = bytes
+            }
+            Gauge::MemoryPeak(device) => rows.entry(device).or_default().memory_peak_bytes = bytes,
+            _ => {}
+        }
+    }
+    rows.into_iter()
+        .map(|(device, row)| GpuRow {
+            device: device.clone(),
+            ..row
+        })
+        .collect()
+}
+
+fn dropped(totals: &Totals) -> BTreeMap<String, u64> {
+    (totals.counters.iter())
+        .filter_map(|(key, &count)| match key {
+            Counter::Dropped(reason) if count > 0 => Some((reason.to_string(), count)),
+            _ => None,
+        })
+        .collect()
+}

@@ -1,0 +1,227 @@
+//! The breakdown of one service's time. It prints as tables, and serialises as versioned JSON.
+//!
+//! A field that was not measured is `None`, and absent from the JSON.
+
+mod build;
+mod print;
+pub mod table;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Clock, Device, EventType, Identity, Launch, Name, Phase, Route};
+
+/// The version of the JSON. Fields may be added within a version, and none changes its meaning.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Where one service's time went.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Report {
+    /// The [`FORMAT_VERSION`] that it was written in.
+    #[serde(rename = "inferometer_report")]
+    pub version: u32,
+    /// Whose it is.
+    pub identity: Identity,
+    /// The wall time that it covers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elapsed_seconds: Option<f64>,
+    /// Tokens and requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub throughput: Option<Throughput>,
+    /// From a request's start to its first token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_to_first_token: Option<Summary>,
+    /// From one token to the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inter_token_latency: Option<Summary>,
+    /// Each request's mean time for a token after its first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_per_output_token: Option<Summary>,
+    /// Whole requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_duration: Option<Summary>,
+    /// Steps, by phase.
+    pub steps: Vec<StepRow>,
+    /// Stages, longest first.
+    pub stages: Vec<StageRow>,
+    /// Ops, by [`OpRow::own_seconds`], longest first.
+    pub ops: Vec<OpRow>,
+    /// What each op adds to a generated token, largest first.
+    pub time_per_token: Vec<TokenRow>,
+    /// Transfers, by bytes, largest first.
+    pub transfers: Vec<TransferRow>,
+    /// GPUs and the host's memory.
+    pub gpus: Vec<GpuRow>,
+    /// What was left out, by reason.
+    pub dropped: BTreeMap<String, u64>,
+}
+
+/// A distribution of durations. The count, total, mean and extremes are exact.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each field is the statistic that it names")]
+pub struct Summary {
+    pub count: u64,
+    pub total_seconds: f64,
+    pub mean_seconds: f64,
+    pub stddev_seconds: f64,
+    pub min_seconds: f64,
+    pub p50_seconds: f64,
+    pub p95_seconds: f64,
+    pub p99_seconds: f64,
+    pub max_seconds: f64,
+}
+
+/// How much was served.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Throughput {
+    /// Requests that have ended.
+    pub requests: u64,
+    /// Those of them that failed or were cancelled.
+    pub failed_requests: u64,
+    /// Prompt tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_tokens: Option<u64>,
+    /// Generated tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens: Option<u64>,
+    /// Requests for each second of wall time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests_per_second: Option<f64>,
+    /// Generated tokens for each second of wall time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_tokens_per_second: Option<f64>,
+}
+
+/// The steps of one phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepRow {
+    /// The phase.
+    pub phase: Phase,
+    /// The mean batch size of the steps that told theirs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_batch: Option<f64>,
+    /// Their durations.
+    #[serde(flatten)]
+    pub duration: Summary,
+}
+
+/// One stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StageRow {
+    /// Its name.
+    pub stage: Name,
+    /// Its part of all stages' time, from 0 to 1.
+    pub share: f64,
+    /// Its durations.
+    #[serde(flatten)]
+    pub duration: Summary,
+}
+
+/// The labels that name an op in every table.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OpLabels {
+    /// Its name.
+    pub op: Name,
+    /// The kind of work.
+    pub event_type: EventType,
+    /// Where it ran.
+    #[serde(flatten)]
+    pub device: Device,
+    /// What timed it.
+    pub clock: Clock,
+}
+
+/// One op in one phase.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OpRow {
+    /// Which op.
+    #[serde(flatten)]
+    pub labels: OpLabels,
+    /// Which phase.
+    pub phase: Phase,
+    /// Its durations.
+    #[serde(flatten)]
+    pub duration: Summary,
+    /// Its time less that of the work nested in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_seconds: Option<f64>,
+    /// [`Self::own_seconds`] for each step of its phase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds_per_step: Option<f64>,
+    /// Calls that failed.
+    pub errors: u64,
+    /// Its latest launch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launch: Option<Launch>,
+}
+
+impl OpRow {
+    /// Its self time where it has one, and else its total.
+    pub fn own_seconds(&self) -> f64 {
+        self.self_seconds.unwrap_or(self.duration.total_seconds)
+    }
+}
+
+/// One op's part of a generated token.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TokenRow {
+    /// Which op.
+    #[serde(flatten)]
+    pub labels: OpLabels,
+    /// Its own time within steps, or all of it if no step was marked, for each generated token.
+    pub seconds_per_token: f64,
+    /// Its part of that time among the ops on the same clock, from 0 to 1.
+    pub share: f64,
+}
+
+/// The bytes that one op moved by one route.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TransferRow {
+    /// Which op.
+    #[serde(flatten)]
+    pub labels: OpLabels,
+    /// Which route.
+    #[serde(flatten)]
+    pub route: Route,
+    /// How many transfers.
+    pub count: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// Their time.
+    pub total_seconds: f64,
+    /// Bytes for each second spent copying.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_bytes_per_second: Option<f64>,
+    /// The same of the fastest transfer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_bytes_per_second: Option<f64>,
+}
+
+/// One GPU, or the host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GpuRow {
+    /// Which.
+    #[serde(flatten)]
+    pub device: Device,
+    /// Time in which it did any work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub busy_seconds: Option<f64>,
+    /// Bytes allocated and not freed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_in_use_bytes: Option<u64>,
+    /// The most that were in use at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_peak_bytes: Option<u64>,
+}

@@ -1,0 +1,92 @@
+//! Everything that was known at one moment, for outputs to read.
+
+use std::{sync::Arc, time::SystemTime};
+
+use crate::catalogue::Metric;
+use crate::report::Report;
+use crate::{Identity, Totals};
+
+/// An immutable view of all series.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// When it was taken.
+    pub taken: SystemTime,
+    /// What each service has measured.
+    pub services: Vec<Service>,
+    /// Numbers that belong to no service, such as the exporter's own health.
+    pub readings: Vec<Reading>,
+}
+
+impl Snapshot {
+    /// A snapshot of `services`, with no readings.
+    pub fn new(taken: SystemTime, services: Vec<Service>) -> Self {
+        Self {
+            taken,
+            services,
+            readings: Vec::new(),
+        }
+    }
+}
+
+/// The totals of all producers that share an identity.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Service {
+    /// Its labels.
+    pub identity: Identity,
+    /// When counting started.
+    pub since: SystemTime,
+    /// What it has measured.
+    pub totals: Arc<Totals>,
+}
+
+impl Service {
+    /// A service that has counted `totals` from `since` on.
+    pub fn new(identity: Identity, since: SystemTime, totals: impl Into<Arc<Totals>>) -> Self {
+        Self {
+            identity,
+            since,
+            totals: totals.into(),
+        }
+    }
+
+    /// The breakdown of the time from its start to `until`.
+    pub fn report(&self, until: SystemTime) -> Report {
+        let mut report = Report::new(&self.totals, until.duration_since(self.since).ok());
+        report.identity = self.identity.clone();
+        report
+    }
+}
+
+/// The value of one counter or gauge that is kept outside any [`Totals`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reading {
+    /// What was read.
+    pub metric: &'static Metric,
+    /// Values for some of the metric's labels.
+    pub labels: Vec<(&'static str, String)>,
+    /// When a counter started from zero.
+    pub since: SystemTime,
+    /// The value, in the metric's unit.
+    pub value: f64,
+}
+
+impl Reading {
+    /// A reading with no labels.
+    pub fn new(metric: &'static Metric, since: SystemTime, value: f64) -> Self {
+        Self {
+            metric,
+            labels: Vec::new(),
+            since,
+            value,
+        }
+    }
+
+    /// The same with one more label.
+    pub fn with(mut self, label: &'static str, value: impl Into<String>) -> Self {
+        self.labels.push((label, value.into()));
+        self
+    }
+}

@@ -1,0 +1,165 @@
+//! The one aggregation: events in, a table of series out.
+
+use std::{hash::Hash, time::SystemTime};
+
+use indexmap::IndexMap;
+
+use crate::{
+    Counter, DropReason, Event, Exemplar, Gauge, Histogram, Latency, MAX_DURATION, OpKey, OpTotals,
+};
+
+/// One series' value, with the times that bound it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Row<V> {
+    /// When it started from zero.
+    pub since: SystemTime,
+    /// When an event last reached it.
+    pub updated: SystemTime,
+    /// What has been counted in between.
+    pub value: V,
+}
+
+/// Series of one kind, in the order that they appeared.
+#[derive(Clone, Debug)]
+pub struct Table<K, V>(IndexMap<K, Row<V>, foldhash::fast::RandomState>);
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self(IndexMap::default())
+    }
+}
+
+impl<K: Hash + Eq, V> Table<K, V> {
+    /// The value of one series.
+    pub fn get(&self, key: &K) -> Option<&V> {
+        self.0.get(key).map(|row| &row.value)
+    }
+
+    /// Every series with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.rows().map(|(key, row)| (key, &row.value))
+    }
+
+    /// Every series with its value and times.
+    pub fn rows(&self) -> impl Iterator<Item = (&K, &Row<V>)> {
+        self.0.iter()
+    }
+
+    fn update(&mut self, key: K, now: SystemTime, zero: impl FnOnce() -> V) -> &mut V {
+        let row = self.0.entry(key);
+        let row = row.or_insert_with(|| Row {
+            since: now,
+            updated: now,
+            value: zero(),
+        });
+        row.updated = now;
+        &mut row.value
+    }
+
+    fn expire(&mut self, before: SystemTime) {
+        self.0.retain(|_, row| row.updated >= before);
+    }
+
+    fn into_events(self, event: fn(K, V) -> Event) -> impl Iterator<Item = Event> {
+        self.0
+            .into_iter()
+            .map(move |(key, row)| event(key, row.value))
+    }
+}
+
+/// Everything that one producer has measured.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Ops.
+    pub ops: Table<OpKey, OpTotals>,
+    /// Steps, stages, tokens and requests.
+    pub latencies: Table<Latency, Histogram>,
+    /// Counters.
+    pub counters: Table<Counter, u64>,
+    /// Gauges.
+    pub gauges: Table<Gauge, f64>,
+}
+
+impl Totals {
+    /// Adds `event`. A series that it creates starts at `now`.
+    ///
+    /// # Panics
+    /// If the event holds a histogram in another layout than its key's.
+    pub fn record(&mut self, event: Event, now: SystemTime) {
+        match event {
+            Event::Op(key, call) if call.duration <= MAX_DURATION => {
+                self.ops
+                    .update(key, now, OpTotals::default)
+                    .record(&call, now);
+            }
+            Event::Latency(key, timing) if timing.duration <= MAX_DURATION => {
+                let histogram = self.latency(key, now);
+                histogram.observe(timing.duration, timing.count);
+                if let Some(trace) = timing.trace.filter(|_| timing.count > 0) {
+                    let value = timing.duration.div_f64(timing.count as f64);
+                    histogram.set_exemplar(Exemplar {
+                        value,
+                        time: now,
+                        trace,
+                    });
+                }
+            }
+            Event::Op(..) | Event::Latency(..) => {
+                self.record(
+                    Event::Count(Counter::Dropped(DropReason::DurationTooLong), 1),
+                    now,
+                );
+            }
+            Event::Ops(key, totals) => self.ops.update(key, now, OpTotals::default).merge(&totals),
+            Event::Latencies(key, histogram) => self.latency(key, now).merge(&histogram),
+            Event::Count(key, more) => {
+                let count = self.counters.update(key, now, u64::default);
+                *count = count.saturating_add(more);
+            }
+            Event::Level(key, level) => *self.gauges.update(key, now, f64::default) = level,
+        }
+    }
+
+    fn latency(&mut self, key: Latency, now: SystemTime) -> &mut Histogram {
+        let layout = key.layout();
+        self.latencies.update(key, now, || Histogram::new(layout))
+    }
+
+    /// Whether the series that `event` belongs to exists.
+    pub fn has_series_of(&self, event: &Event) -> bool {
+        match event {
+            Event::Op(key, _) | Event::Ops(key, _) => self.ops.0.contains_key(key),
+            Event::Latency(key, _) | Event::Latencies(key, _) => self.latencies.0.contains_key(key),
+            Event::Count(key, _) => self.counters.0.contains_key(key),
+            Event::Level(key, _) => self.gauges.0.contains_key(key),
+        }
+    }
+
+    /// The number of label sets.
+    pub fn len(&self) -> usize {
+        self.ops.0.len() + self.latencies.0.len() + self.counters.0.len() + self.gauges.0.len()
+    }
+
+    /// Whether there is no series at all.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Removes the series that no event has reached since `before`.
+    pub fn expire(&mut self, before: SystemTime) {
+        self.ops.expire(before);
+        self.latencies.expire(before);
+        self.counters.expire(before);
+        self.gauges.expire(before);
+    }
+
+    /// One event for each series, which together add these totals to others.
+    pub fn into_events(self) -> impl Iterator<Item = Event> {
+        (self.latencies.into_events(Event::Latencies))
+            .chain(self.counters.into_events(Event::Count))
+            .chain(self.gauges.into_events(Event::Level))
+            .chain(self.ops.into_events(Event::Ops))
+    }
+}
