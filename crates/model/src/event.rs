@@ -5,8 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Counter, Device, Gauge, Histogram, Latency, Memory, Name, OpKey, OpTotals, Operation,
-    TraceContext,
+    Counter, Device, Gauge, Histogram, Latency, Memory, Name, OpKey, OpTotals, TraceContext,
 };
 
 /// A change to one series: a single measurement, or many that were added up elsewhere.
@@ -60,27 +59,11 @@ impl Event {
 
     /// Replaces every name that a user chose with [`Name::OVERFLOW`], and keeps the other labels.
     pub fn fold_into_overflow(&mut self) {
-        fn fold(name: &mut Name) {
+        if let Self::Latency(key, _) | Self::Latencies(key, _) = self {
+            key.fold_into_overflow();
+        } else if let Some(name) = self.op_name_mut() {
             *name = Name::overflow();
         }
-        fn fold_operation(Operation { name, provider }: &mut Operation) {
-            name.iter_mut().chain(provider).for_each(fold);
-        }
-
-        if let Self::Latency(key, _) | Self::Latencies(key, _) = self {
-            match key {
-                Latency::Step(..) | Latency::InterToken => {}
-                Latency::Stage(name) => fold(name),
-                Latency::FirstToken(operation) | Latency::PerOutputToken(operation) => {
-                    fold_operation(operation);
-                }
-                Latency::Request(operation, error) => {
-                    fold_operation(operation);
-                    error.iter_mut().for_each(fold);
-                }
-            }
-        }
-        self.op_name_mut().into_iter().for_each(fold);
     }
 }
 

@@ -71,6 +71,21 @@ impl Latency {
             Self::Request(..) => Layout::Request,
         }
     }
+
+    /// Replaces every name that a user chose with [`Name::OVERFLOW`].
+    pub fn fold_into_overflow(&mut self) {
+        let names = match self {
+            Self::Step(..) | Self::InterToken => [None, None, None],
+            Self::Stage(name) => [Some(name), None, None],
+            Self::FirstToken(of) | Self::PerOutputToken(of) => {
+                [of.name.as_mut(), of.provider.as_mut(), None]
+            }
+            Self::Request(of, error) => [of.name.as_mut(), of.provider.as_mut(), error.as_mut()],
+        };
+        for name in names.into_iter().flatten() {
+            *name = Name::overflow();
+        }
+    }
 }
 
 /// A series that only rises.

@@ -1,1 +1,68 @@
-//! Recorder.
+//! Records where an inference server's time goes, cheaply enough to leave on.
+//!
+//! ```
+//! use inferometer_recorder::{self as recorder, EventType, Gpu, Op, Phase, RequestKind, Step, span};
+//!
+//! recorder::enable();
+//! let chat = RequestKind::new("chat", "my-engine");
+//! let upload = Op::new("upload", EventType::H2d, Gpu::Index(0));
+//!
+//! let mut request = chat.start();
+//! for _ in 0..3 {
+//!     let _step = Step::start(Phase::Decode, 1);
+//!     upload.transfer(4096, std::time::Duration::from_micros(3));
+//!     let _span = span!("sample");
+//!     request.token();
+//! }
+//! request.finish();
+//!
+//! let report = recorder::report();
+//! assert_eq!(report.transfers[0].bytes, 3 * 4096);
+//! println!("{report}");
+//! ```
+//!
+//! Recording returns nothing and cannot fail. Once a thread has used an op in a phase, it takes no
+//! lock and allocates nothing: each thread writes its own cells, and whoever asks for a
+//! [`snapshot`] adds them up.
+
+mod cell;
+mod clock;
+mod collector;
+#[cfg(unix)]
+mod fork;
+mod gauge;
+mod log;
+mod named;
+mod op;
+mod recent;
+mod registry;
+mod request;
+mod shard;
+mod site;
+mod span;
+mod stage;
+mod step;
+mod switch;
+mod thread;
+
+pub use collector::{Feed, identify, identity, report, reset, snapshot};
+pub use inferometer_model::report::Report;
+pub use inferometer_model::{Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot};
+pub use log::EventLog;
+pub use named::{begin, end, instant};
+pub use op::Op;
+pub use recent::{keep_recent_ops, recent_report};
+pub use request::{Request, RequestKind};
+#[doc(hidden)]
+pub use site::Site;
+pub use span::{OwnedSpan, Span};
+pub use stage::{Stage, StageSpan};
+pub use step::Step;
+pub use switch::{disable, enable, is_enabled};
+
+/// Locks `mutex` even if a holder panicked, since recording must not.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

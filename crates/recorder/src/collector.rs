@@ -1,0 +1,167 @@
+//! Adds up every thread's cells, for this process's own snapshot and for each [`Feed`].
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::{env, time::SystemTime};
+
+use inferometer_model::{Identity, Service, Snapshot, Totals, report::Report};
+
+use crate::cell::Cell;
+use crate::shard::{self, Shard};
+use crate::{recent, registry};
+
+#[derive(Default)]
+pub(crate) struct Collector {
+    identity: Identity,
+    /// When recording was first enabled, or last reset.
+    since: Option<SystemTime>,
+    totals: Arc<Totals>,
+    /// What each feed has yet to take. It is merged, so its size follows the number of series.
+    feeds: BTreeMap<u64, Totals>,
+    feeds_opened: u64,
+}
+
+/// Taken before the registry's and the pool's locks, never after.
+pub(crate) fn lock() -> MutexGuard<'static, Collector> {
+    static COLLECTOR: LazyLock<Mutex<Collector>> = LazyLock::new(Mutex::default);
+    crate::lock(&COLLECTOR)
+}
+
+fn cells() -> impl Iterator<Item = &'static Cell> {
+    let shards = shard::lock().all();
+    shards.into_iter().flat_map(Shard::cells)
+}
+
+impl Collector {
+    pub(crate) fn mark_start(&mut self) -> SystemTime {
+        *self.since.get_or_insert_with(SystemTime::now)
+    }
+
+    fn collect(&mut self) {
+        let since = self.since.unwrap_or_else(SystemTime::now);
+        let totals = Arc::make_mut(&mut self.totals);
+        let mut hand_out = |events: &mut Vec<_>| {
+            for event in events.drain(..) {
+                for feed in self.feeds.values_mut() {
+                    feed.record(Clone::clone(&event), since);
+                }
+                totals.record(event, since);
+            }
+        };
+        let mut events = registry::lock().standing_events();
+        hand_out(&mut events);
+        for cell in cells() {
+            cell.drain_into(&mut events);
+            hand_out(&mut events);
+        }
+    }
+
+    /// Starts from nothing in a forked child. The parent's data is left untouched, not freed, so
+    /// that its pages stay shared.
+    pub(crate) fn forget_parent(&mut self) {
+        let child = Self {
+            identity: std::mem::take(&mut self.identity),
+            since: Some(SystemTime::now()),
+            feeds: self
+                .feeds
+                .keys()
+                .map(|&feed| (feed, Totals::default()))
+                .collect(),
+            feeds_opened: self.feeds_opened,
+            totals: Arc::default(),
+        };
+        std::mem::forget(std::mem::replace(self, child));
+    }
+}
+
+/// Names this process's service, version and model. `OTEL_SERVICE_NAME` and
+/// `OTEL_RESOURCE_ATTRIBUTES` override what is given here.
+pub fn identify(identity: Identity) {
+    lock().identity = identity;
+}
+
+/// What [`identify`] was given, under what the environment says. A malformed
+/// `OTEL_RESOURCE_ATTRIBUTES` is ignored whole, as OpenTelemetry specifies.
+pub fn identity() -> Identity {
+    let given = lock().identity.clone();
+    let [service, attributes] = ["OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES"]
+        .map(|variable| env::var(variable).unwrap_or_default());
+    let identity = given.clone().with_otel_settings(&service, &attributes);
+    identity.unwrap_or_else(|_| given.with_service(service.trim()))
+}
+
+/// The identity that series and reports show: other attributes may be private.
+pub(crate) fn standard_identity() -> Identity {
+    identity().only(|key| Identity::STANDARD.contains(&key))
+}
+
+fn service() -> Service {
+    let identity = standard_identity();
+    let mut collector = lock();
+    collector.collect();
+    let since = collector.since.unwrap_or_else(SystemTime::now);
+    Service::new(identity, since, Arc::clone(&collector.totals))
+}
+
+/// Everything recorded since the start or the last [`reset`], as one service.
+pub fn snapshot() -> Snapshot {
+    let services = vec![service()];
+    Snapshot::new(SystemTime::now(), services)
+}
+
+/// The breakdown of everything recorded since the start or the last [`reset`].
+pub fn report() -> Report {
+    service().report(SystemTime::now())
+}
+
+/// Starts [`snapshot`], [`report`] and the peaks of memory afresh, as after a warm-up. An
+/// exporter's counters are not affected.
+pub fn reset() {
+    let mut collector = lock();
+    collector.collect();
+    collector.totals = Arc::default();
+    collector.since = Some(SystemTime::now());
+    cells().for_each(Cell::restart_extremes);
+    registry::lock()
+        .memory_levels()
+        .for_each(|level| level.restart_peak());
+    recent::clear();
+}
+
+/// Hands each recorded event over once, in aggregate. This is how an exporter reads the recorder.
+#[derive(Debug)]
+pub struct Feed(u64);
+
+impl Feed {
+    /// A feed that starts with what [`snapshot`] would show.
+    pub fn new() -> Self {
+        let mut collector = lock();
+        collector.feeds_opened += 1;
+        let (feed, so_far) = (collector.feeds_opened, Totals::clone(&collector.totals));
+        collector.feeds.insert(feed, so_far);
+        Self(feed)
+    }
+
+    /// What was recorded since the last call, with gauges at their present level.
+    pub fn take(&self) -> Totals {
+        let mut collector = lock();
+        collector.collect();
+        collector
+            .feeds
+            .get_mut(&self.0)
+            .map(std::mem::take)
+            .unwrap_or_default()
+    }
+}
+
+impl Default for Feed {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        lock().feeds.remove(&self.0);
+    }
+}

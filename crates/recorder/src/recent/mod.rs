@@ -1,0 +1,185 @@
+//! The latest events one by one, for a report of the last few steps.
+
+mod ring;
+
+use std::time::{Duration, SystemTime};
+
+use inferometer_model::{Call, Event, Timing, Totals, report::Report};
+use once_cell::race::OnceBox;
+
+use crate::cell::Sample;
+use crate::clock::Ticks;
+use crate::registry::{self, Series, Slot};
+use crate::switch::Flag;
+
+type Ring = ring::Ring<5>;
+
+/// 768 KiB, from the first step on.
+const EVENTS: usize = 1 << 14;
+/// 12 MiB, on request.
+const EVENTS_WITH_OPS: usize = 1 << 18;
+
+static WITHOUT_OPS: OnceBox<Ring> = OnceBox::new();
+static WITH_OPS: OnceBox<Ring> = OnceBox::new();
+
+fn ring() -> Option<&'static Ring> {
+    WITH_OPS.get().or_else(|| WITHOUT_OPS.get())
+}
+
+/// Allocates the ring, so that a program without steps never does.
+pub(crate) fn prepare() {
+    if ring().is_none() {
+        WITHOUT_OPS.get_or_init(|| Box::new(Ring::new(EVENTS)));
+    }
+}
+
+/// From now on, [`recent_report`] covers ops and transfers too. That takes 12 MiB, and makes each
+/// op write to memory that all threads share.
+pub fn keep_recent_ops() {
+    WITH_OPS.get_or_init(|| Box::new(Ring::new(EVENTS_WITH_OPS)));
+    Flag::RecentOps.set();
+}
+
+pub(crate) fn push(slot: Slot, sample: &Sample, end: Ticks) {
+    if let Some(ring) = ring() {
+        ring.push(
+            Record {
+                slot,
+                sample: *sample,
+                end,
+            }
+            .pack(),
+        );
+    }
+}
+
+pub(crate) fn clear() {
+    ring().inspect(|ring| ring.clear());
+}
+
+/// The breakdown of the last `steps` steps, and of the stages, tokens and requests that ended with
+/// them. It has ops after [`keep_recent_ops`].
+///
+/// The last 16,384 events are kept, or 262,144 with ops. If they hold fewer steps than asked for,
+/// the report covers those that they hold whole, and its step counts say how many.
+pub fn recent_report(steps: usize) -> Report {
+    let (records, elapsed) = ring().map(|ring| window(ring, steps)).unwrap_or_default();
+    let mut totals = Totals::default();
+    for event in records.iter().rev().flat_map(Record::events).flatten() {
+        totals.record(event, SystemTime::UNIX_EPOCH);
+    }
+    let mut report = Report::new(&totals, elapsed);
+    report.identity = crate::collector::standard_identity();
+    report
+}
+
+/// The records from the end of the last step back to the end of the step before the chosen ones,
+/// and the time between the two.
+fn window(ring: &Ring, steps: usize) -> (Vec<Record>, Option<Duration>) {
+    let mut records = Vec::new();
+    let mut step_ends = Vec::new();
+    for record in ring.newest_first().map(Record::unpack) {
+        if record.slot.id().is_step() {
+            step_ends.push(records.len());
+        }
+        if !step_ends.is_empty() {
+            records.push(record);
+        }
+        if step_ends.len() > steps {
+            break;
+        }
+    }
+    let (Some(&newest), Some(&oldest_step)) = (records.first(), step_ends.last()) else {
+        return Default::default();
+    };
+    let nanos = if step_ends.len() > steps || ring.has_wrapped() {
+        let start = records[oldest_step].end;
+        records.truncate(oldest_step);
+        newest.end.nanos_since(start)
+    } else {
+        let first = &records[oldest_step];
+        newest
+            .end
+            .nanos_since(first.end)
+            .saturating_add(first.sample.nanos)
+    };
+    (records, Some(Duration::from_nanos(nanos)))
+}
+
+#[derive(Clone, Copy)]
+struct Record {
+    slot: Slot,
+    sample: Sample,
+    end: Ticks,
+}
+
+impl Record {
+    const FAILED: u64 = 1 << 16;
+    const HAS_SELF: u64 = 1 << 17;
+    const HAS_AMOUNT: u64 = 1 << 18;
+
+    fn pack(&self) -> [u64; 5] {
+        let Sample {
+            nanos,
+            count,
+            self_nanos,
+            amount,
+            failed,
+        } = self.sample;
+        let head = u64::from(self.slot.0)
+            | (u64::from(failed) * Self::FAILED)
+            | (u64::from(self_nanos.is_some()) * Self::HAS_SELF)
+            | (u64::from(amount.is_some()) * Self::HAS_AMOUNT)
+            | (u64::from(count) << 32);
+        [
+            head,
+            self.end.0,
+            nanos,
+            self_nanos.unwrap_or_default(),
+            amount.unwrap_or_default(),
+        ]
+    }
+
+    fn unpack([head, end, nanos, self_nanos, amount]: [u64; 5]) -> Self {
+        let sample = Sample {
+            nanos,
+            count: (head >> 32) as u32,
+            self_nanos: (head & Self::HAS_SELF != 0).then_some(self_nanos),
+            amount: (head & Self::HAS_AMOUNT != 0).then_some(amount),
+            failed: head & Self::FAILED != 0,
+        };
+        Self {
+            slot: Slot(head as u16),
+            sample,
+            end: Ticks(end),
+        }
+    }
+
+    fn events(&self) -> [Option<Event>; 2] {
+        let Self { slot, sample, .. } = *self;
+        let duration = Duration::from_nanos(sample.nanos);
+        let series = &registry::lock().entry(slot.id()).series;
+        let Series::Op(key, route) = series else {
+            let (latency, counter) = series.keys(slot.phase());
+            let mut timing = Timing::from(duration);
+            timing.count = sample.count.into();
+            return [
+                latency.map(|key| Event::Latency(key, timing)),
+                counter
+                    .zip(sample.amount)
+                    .map(|(key, rise)| Event::Count(key, rise)),
+            ];
+        };
+        let mut key = key.clone();
+        key.phase = slot.phase();
+        if sample.count == 0 {
+            let mut errors = inferometer_model::OpTotals::default();
+            errors.errors = sample.failed.into();
+            return [Some(Event::Ops(key, errors)), None];
+        }
+        let mut call = Call::new(duration);
+        call.self_time = sample.self_nanos.map(Duration::from_nanos);
+        (call.bytes, call.route, call.failed) = (sample.amount, *route, sample.failed);
+        [Some(Event::Op(key, call)), None]
+    }
+}

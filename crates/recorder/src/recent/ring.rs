@@ -1,0 +1,74 @@
+//! A ring of fixed-size records that many threads overwrite without waiting for anyone.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+pub(super) struct Ring<const WORDS: usize> {
+    places: Box<[Place<WORDS>]>,
+    pushed: AtomicU64,
+    cleared: AtomicU64,
+}
+
+struct Place<const WORDS: usize> {
+    /// The position of the record plus one, or zero while it is being written.
+    stamp: AtomicU64,
+    words: [AtomicU64; WORDS],
+}
+
+impl<const WORDS: usize> Ring<WORDS> {
+    /// `capacity` must be a power of two.
+    pub(super) fn new(capacity: usize) -> Self {
+        let place = |_| Place {
+            stamp: AtomicU64::new(0),
+            words: [const { AtomicU64::new(0) }; WORDS],
+        };
+        Self {
+            places: (0..capacity).map(place).collect(),
+            pushed: AtomicU64::new(0),
+            cleared: AtomicU64::new(0),
+        }
+    }
+
+    fn place(&self, position: u64) -> &Place<WORDS> {
+        &self.places[position as usize & (self.places.len() - 1)]
+    }
+
+    pub(super) fn push(&self, record: [u64; WORDS]) {
+        let position = self.pushed.fetch_add(1, Relaxed);
+        let place = self.place(position);
+        place.stamp.store(0, Relaxed);
+        fence(Release);
+        for (word, value) in place.words.iter().zip(record) {
+            word.store(value, Relaxed);
+        }
+        place.stamp.store(position + 1, Release);
+    }
+
+    pub(super) fn clear(&self) {
+        self.cleared.store(self.pushed.load(Relaxed), Relaxed);
+    }
+
+    /// The records held, newest first, without those that are being written.
+    pub(super) fn newest_first(&self) -> impl Iterator<Item = [u64; WORDS]> {
+        let end = self.pushed.load(Relaxed);
+        let start = end
+            .saturating_sub(self.places.len() as u64)
+            .max(self.cleared.load(Relaxed));
+        (start..end).rev().filter_map(|position| {
+            let place = self.place(position);
+            let stamp = place.stamp.load(Acquire);
+            let record = place.words.each_ref().map(|word| word.load(Relaxed));
+            fence(Acquire);
+            (stamp == position + 1 && stamp == place.stamp.load(Relaxed)).then_some(record)
+        })
+    }
+
+    /// Whether anything since the last [`clear`](Self::clear) has been overwritten.
+    pub(super) fn has_wrapped(&self) -> bool {
+        let held = self
+            .pushed
+            .load(Relaxed)
+            .saturating_sub(self.cleared.load(Relaxed));
+        held > self.places.len() as u64
+    }
+}

@@ -1,0 +1,123 @@
+//! The hot path: from a slot to this thread's cell.
+
+use std::cell::Cell as Local;
+
+use inferometer_model::{DropReason, Phase};
+
+use crate::cell::{Cell, Sample};
+use crate::clock::Ticks;
+use crate::registry::{Id, Slot};
+use crate::shard::{self, Shard};
+use crate::switch::{self, Flag};
+use crate::{log, recent};
+
+/// Has no destructor, so reaching it needs no check and works even while the thread exits.
+pub(crate) struct Thread {
+    shard: Local<Option<&'static Shard>>,
+    pub(crate) phase: Local<Phase>,
+    /// The self time of all spans that have ended here. Its rise during a span is the time of the
+    /// spans nested in it, which spares a stack.
+    pub(crate) claimed_nanos: Local<u64>,
+}
+
+/// Gives the shard back when the thread exits.
+struct Lease;
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(shard) = take_shard() {
+            shard::lock().give_back(shard);
+        }
+    }
+}
+
+thread_local! {
+    pub(crate) static THREAD: Thread = const {
+        Thread {
+            shard: Local::new(None),
+            phase: Local::new(Phase::None),
+            claimed_nanos: Local::new(0),
+        }
+    };
+    static LEASE: Lease = const { Lease };
+}
+
+/// Leaves this thread without a shard, so that its next event takes another.
+pub(crate) fn take_shard() -> Option<&'static Shard> {
+    THREAD.with(|thread| thread.shard.take())
+}
+
+/// The number of this thread's shard, if it has one.
+pub(crate) fn number() -> Option<u32> {
+    THREAD.with(|thread| Some(thread.shard.get()?.number))
+}
+
+/// The slot of `id` in the phase of this thread's step.
+#[inline]
+pub(crate) fn slot(id: Id) -> Slot {
+    Slot::new(id, THREAD.with(|thread| thread.phase.get()))
+}
+
+#[inline(always)]
+fn cell(slot: Slot) -> Option<&'static Cell> {
+    THREAD.with(|thread| thread.shard.get())?.cell(slot)
+}
+
+/// Runs `write` on this thread's cell for `slot`, which is made on first use.
+pub(crate) fn with_cell<T>(slot: Slot, write: impl FnOnce(&Cell) -> T) -> T {
+    if let Some(shard) = THREAD.with(|thread| thread.shard.get()) {
+        return write(shard.cell_or_new(slot));
+    }
+    let shard = shard::lock().take();
+    let result = write(shard.cell_or_new(slot));
+    // The lease is gone if another thread-local's destructor is recording.
+    match LEASE.try_with(|_| ()) {
+        Ok(()) => THREAD.with(|thread| thread.shard.set(Some(shard))),
+        Err(_) => shard::lock().give_back(shard),
+    }
+    result
+}
+
+/// Counts a call of an op, which ended at `end` or else just now.
+#[inline(always)]
+pub(crate) fn record_op(slot: Slot, sample: Sample, end: Option<Ticks>) {
+    if switch::ops_are_tapped() || !cell(slot).is_some_and(|cell| cell.record(&sample)) {
+        // A copy, so that the sample needs no place in memory unless this branch is taken.
+        record_op_slowly(slot, Sample { ..sample }, end, None);
+    }
+}
+
+#[cold]
+#[inline(never)]
+pub(crate) fn record_op_slowly(slot: Slot, sample: Sample, end: Option<Ticks>, note: Option<&str>) {
+    if count(slot, &sample) && switch::ops_are_tapped() {
+        let end = end.unwrap_or_else(Ticks::now);
+        if Flag::RecentOps.is_set() {
+            recent::push(slot, &sample, end);
+        }
+        log::push(slot, &sample, end, note);
+    }
+}
+
+/// Counts a step, stage, token or request. These are few, so all go to the ring of recent events.
+pub(crate) fn record(slot: impl Into<Slot>, sample: Sample, end: Ticks) {
+    let slot = slot.into();
+    if count(slot, &sample) {
+        recent::push(slot, &sample, end);
+        log::push(slot, &sample, end, None);
+    }
+}
+
+fn count(slot: Slot, sample: &Sample) -> bool {
+    let counted = with_cell(slot, |cell| cell.record(sample));
+    if !counted {
+        count_drops(DropReason::DurationTooLong, 1);
+    }
+    counted
+}
+
+pub(crate) fn count_drops(reason: DropReason, drops: u64) {
+    with_cell(Id::dropped(reason).into(), |cell| {
+        cell.record(&Sample::amount(drops))
+    });
+}
