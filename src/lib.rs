@@ -1,1 +1,31 @@
-//! Exporter.
+//! Exports the token latency, op times and transfers of an inference server to Prometheus and
+//! OpenTelemetry.
+//!
+//! ```
+//! use inferometer::recorder::{EventType, Gpu, Op};
+//!
+//! let exporter = inferometer::embed("127.0.0.1:0")?;
+//! println!("http://{}/metrics", exporter.local_addr());
+//!
+//! let matmul = Op::new("matmul", EventType::Kernel, Gpu::Index(0));
+//! let span = matmul.start();
+//! drop(span);
+//!
+//! exporter.shutdown();
+//! # Ok::<(), inferometer::Error>(())
+//! ```
+//!
+//! An application that has an HTTP server or a `prometheus` registry already can use [`attach`].
+
+#[doc(hidden)]
+pub mod cli;
+mod embed;
+mod error;
+mod export;
+mod exporter;
+mod http;
+mod store;
+
+pub use embed::{Attached, Exporter, attach, embed};
+pub use error::Error;
+pub use inferometer_recorder as recorder;

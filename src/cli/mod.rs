@@ -1,0 +1,33 @@
+//! The `inferometer` command. Each subcommand has a file of its own.
+
+mod serve;
+
+use std::{error::Error, io, process::ExitCode};
+
+use clap::Parser;
+
+/// Token latency, op times and transfers of inference servers, for Prometheus and OpenTelemetry.
+#[derive(Parser)]
+#[command(name = "inferometer", version)]
+enum Command {
+    Serve(serve::Serve),
+}
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        // Its report of a closed stderr goes to stderr, and panics.
+        .log_internal_errors(false)
+        .init();
+
+    let result: Result<ExitCode, Box<dyn Error>> = match command {
+        Command::Serve(serve) => serve.run(),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,68 @@
+//! An exporter put together: a store, its push and its port, running until told to stop.
+
+use std::{env, net::SocketAddr, sync::Arc};
+
+use inferometer_model::Identity;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Cause, Error};
+use crate::export::push::Pusher;
+use crate::http::{self, Limits, Listener};
+use crate::store::Store;
+
+/// The tasks that serve and push one store. They run on the runtime that starts them.
+pub(crate) struct Outputs {
+    store: Arc<Store>,
+    tasks: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl Outputs {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
+        Self {
+            store,
+            tasks: JoinSet::new(),
+            stop: CancellationToken::new(),
+        }
+    }
+
+    /// Serves `/metrics` and the other routes on `address`, and returns the address that it got.
+    pub(crate) fn listen(&mut self, address: &str) -> Result<SocketAddr, Error> {
+        let listener = Listener::bind(address)?;
+        let address = listener.local_addr();
+        let routes = http::routes(Arc::clone(&self.store));
+        let serve = listener.serve(routes, Limits::default(), self.stop.clone());
+        self.tasks.spawn(serve);
+        Ok(address)
+    }
+
+    /// Checks the `OTEL_*` variables, and starts to push if they name an endpoint.
+    pub(crate) fn push(&mut self) -> Result<(), Error> {
+        check_resource_attributes(&variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default())?;
+        if let Some(pusher) = Pusher::from_env(&variable).map_err(Cause::Push)? {
+            let (store, health) = (Arc::clone(&self.store), pusher.health());
+            store.add_health(move || health.readings());
+            let push = pusher.run(move || store.snapshot(), self.stop.clone());
+            self.tasks.spawn(push);
+        }
+        Ok(())
+    }
+
+    /// Closes the ports and makes the last push.
+    pub(crate) async fn shut_down(mut self) {
+        self.stop.cancel();
+        while self.tasks.join_next().await.is_some() {}
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn check_resource_attributes(attributes: &str) -> Result<(), Cause> {
+    match Identity::default().with_otel_settings("", attributes) {
+        Ok(_) => Ok(()),
+        Err(entry) => Err(Cause::ResourceAttributes(entry.trim().to_owned())),
+    }
+}

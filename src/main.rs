@@ -1,0 +1,5 @@
+//! The `inferometer` binary.
+
+fn main() -> std::process::ExitCode {
+    inferometer::cli::main()
+}

@@ -1,0 +1,188 @@
+//! Every series that the exporter holds. Sources write to it, and outputs read snapshots of it.
+
+#[cfg(target_os = "linux")]
+mod process;
+mod recorder;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Instant, SystemTime};
+
+use inferometer_model::{Event, Identity, Reading, Service, Snapshot, Totals, catalogue};
+
+#[cfg(target_os = "linux")]
+pub(crate) use process::ProcessSource;
+pub(crate) use recorder::RecorderSource;
+pub(crate) use source::{Source, SourceError};
+
+type Health = Box<dyn Fn() -> Vec<Reading> + Send>;
+
+#[derive(Default)]
+pub(crate) struct Store {
+    services: Mutex<BTreeMap<Identity, Service>>,
+    /// Held while a snapshot is made, and taken before `services`.
+    polls: Mutex<Polls>,
+}
+
+#[derive(Default)]
+struct Polls {
+    sources: Vec<Box<dyn Source>>,
+    health: Vec<Health>,
+    /// The newest snapshot and when it was begun. A strong reference would make the next write to
+    /// each service copy its totals.
+    latest: Option<(Instant, Weak<Snapshot>)>,
+}
+
+impl Store {
+    /// Has `source` polled for each snapshot.
+    pub(crate) fn add_source(&self, source: impl Source + 'static) {
+        lock(&self.polls).sources.push(Box::new(source));
+    }
+
+    /// Puts the counters that some part of the exporter keeps about itself into each snapshot.
+    pub(crate) fn add_health(&self, readings: impl Fn() -> Vec<Reading> + Send + 'static) {
+        lock(&self.polls).health.push(Box::new(readings));
+    }
+
+    /// Adds `events` to a service's totals. A snapshot has all of them or none.
+    pub(crate) fn record(
+        &self,
+        identity: &Identity,
+        events: impl IntoIterator<Item = Event>,
+        now: SystemTime,
+    ) {
+        let mut events = events.into_iter().peekable();
+        if events.peek().is_none() {
+            return;
+        }
+        let mut services = lock(&self.services);
+        let service = match services.get_mut(identity) {
+            Some(service) => service,
+            None => (services.entry(identity.clone()))
+                .or_insert_with(|| Service::new(identity.clone(), now, Totals::default())),
+        };
+        let totals = Arc::make_mut(&mut service.totals);
+        events.for_each(|event| totals.record(event, now));
+    }
+
+    /// Everything recorded before this call. It blocks while the sources are polled, and callers
+    /// that wait together share the result.
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot_after(Instant::now())
+    }
+
+    fn snapshot_after(&self, asked: Instant) -> Arc<Snapshot> {
+        let mut polls = lock(&self.polls);
+        let fresh = polls.latest.as_ref().filter(|(begun, _)| *begun > asked);
+        if let Some(snapshot) = fresh.and_then(|(_, snapshot)| snapshot.upgrade()) {
+            return snapshot;
+        }
+        let begun = Instant::now();
+        let snapshot = Arc::new(self.poll(&mut polls));
+        polls.latest = Some((begun, Arc::downgrade(&snapshot)));
+        snapshot
+    }
+
+    fn poll(&self, polls: &mut Polls) -> Snapshot {
+        let mut readings = Vec::new();
+        for source in &mut polls.sources {
+            readings.extend(source::poll(source.as_mut(), self, SystemTime::now()));
+        }
+        readings.extend(polls.health.iter().flat_map(|health| health()));
+
+        let services: Vec<Service> = lock(&self.services).values().cloned().collect();
+        // Read after the totals, so that no series starts later than its snapshot.
+        let now = SystemTime::now();
+        let series: usize = services.iter().map(|service| service.totals.len()).sum();
+        readings.extend([
+            Reading::new(&catalogue::EXPORTER_BUILD, now, 1.0)
+                .with("version", env!("CARGO_PKG_VERSION")),
+            Reading::new(&catalogue::EXPORTER_SERIES, now, series as f64),
+        ]);
+        let mut snapshot = Snapshot::new(now, services);
+        snapshot.readings = readings;
+        snapshot
+    }
+}
+
+/// Each event is applied whole, so what a panicking thread leaves behind is still worth serving.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use inferometer_model::{Counter, TokenType};
+
+    use super::*;
+
+    const OUTPUT: Counter = Counter::Tokens(TokenType::Output);
+
+    fn generate(store: &Store, service: &str, tokens: u64) {
+        let identity = Identity::default().with_service(service);
+        store.record(&identity, [Event::Count(OUTPUT, tokens)], SystemTime::now());
+    }
+
+    fn tokens(snapshot: &Snapshot) -> Vec<u64> {
+        (snapshot.services.iter())
+            .map(|service| *service.totals.counters.get(&OUTPUT).unwrap())
+            .collect()
+    }
+
+    #[test]
+    fn a_snapshot_keeps_its_values_and_the_next_has_the_new_ones() {
+        let store = Store::default();
+        generate(&store, "a", 3);
+        generate(&store, "b", 10);
+        let before = store.snapshot();
+        generate(&store, "a", 4);
+        let after = store.snapshot();
+
+        assert_eq!(tokens(&before), [3, 10]);
+        assert_eq!(tokens(&after), [7, 10]);
+        let idle = [before, after].map(|snapshot| Arc::as_ptr(&snapshot.services[1].totals));
+        assert_eq!(idle[0], idle[1], "an idle service is not copied");
+    }
+
+    #[test]
+    fn callers_who_asked_before_a_snapshot_began_share_it() {
+        let store = Store::default();
+        let asked = Instant::now() - Duration::from_millis(1);
+        let first = store.snapshot_after(asked);
+        assert!(Arc::ptr_eq(&first, &store.snapshot_after(asked)));
+    }
+
+    #[test]
+    fn a_failing_source_is_reported_and_costs_the_others_nothing() {
+        struct Card(&'static str, bool);
+
+        impl Source for Card {
+            fn name(&self) -> &'static str {
+                self.0
+            }
+
+            fn poll(&mut self, store: &Store, _: SystemTime) -> Result<Vec<Reading>, SourceError> {
+                if !self.1 {
+                    return Err("fell off the bus".into());
+                }
+                generate(store, self.0, 5);
+                Ok(Vec::new())
+            }
+        }
+
+        let store = Store::default();
+        store.add_source(Card("broken", false));
+        store.add_source(Card("sound", true));
+        let snapshot = store.snapshot();
+
+        let success: Vec<_> = (snapshot.readings.iter())
+            .filter(|reading| *reading.metric == catalogue::SOURCE_SUCCESS)
+            .map(|reading| (reading.labels[0].1.as_str(), reading.value))
+            .collect();
+        assert_eq!(success, [("broken", 0.0), ("sound", 1.0)]);
+        assert_eq!(tokens(&snapshot), [5]);
+    }
+}
