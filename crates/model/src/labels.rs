@@ -8,7 +8,7 @@ use crate::Name;
 
 /// Text that is not one of a label's values.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{found:?} is no {label}; use one of: {expected}")]
+#[error("{:?} is no {label}; use one of: {expected}", &**found)]
 pub struct UnknownLabel {
     label: &'static str,
     found: Name,

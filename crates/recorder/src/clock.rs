@@ -26,11 +26,6 @@ impl Ticks {
             .get()
             .map_or(0, |clock| clock.delta_as_nanos(earlier.0, self.0))
     }
-
-    #[inline]
-    pub(crate) fn elapsed_nanos(self) -> u64 {
-        Self::now().nanos_since(self)
-    }
 }
 
 /// The nanoseconds of `duration`, saturating far above what a grid accepts.

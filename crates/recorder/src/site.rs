@@ -35,6 +35,7 @@ pub struct Site {
 }
 
 impl Site {
+    /// A site whose op is not resolved yet.
     pub const fn new(name: &'static str, event_type: EventType, gpu: Gpu) -> Self {
         Self {
             name,
@@ -44,6 +45,7 @@ impl Site {
         }
     }
 
+    /// Starts a span of the op.
     #[inline]
     pub fn start(&self) -> Span {
         if !is_enabled() {

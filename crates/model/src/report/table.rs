@@ -2,13 +2,17 @@
 
 use std::fmt;
 
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 
 use crate::printable;
 
 /// The width of a table when the formatter gives none.
 const DEFAULT_WIDTH: usize = 120;
-const MIN_NAME_WIDTH: u16 = 16;
+const GAP: u16 = 2;
+
+/// Until names have this much room, a table gives up these columns, in this order.
+const NAME_WIDTH: u16 = 20;
+const DISPENSABLE: [&str; 5] = ["min", "p95", "max", "p50", "p99"];
 
 /// A titled table whose first column holds names. It takes the formatter's width, as in
 /// `{:100}`, and wraps the names to fit. Columns that hold nothing are left out, and so is a
@@ -40,6 +44,33 @@ impl Table {
             hidden_rows: rows.count(),
         }
     }
+
+    fn with_columns(&self, columns: &[usize]) -> comfy_table::Table {
+        let mut table = comfy_table::Table::new();
+        for row in [&self.header].into_iter().chain(&self.rows) {
+            table.add_row(columns.iter().map(|&column| printable(&row[column])));
+        }
+        table
+    }
+
+    fn columns_that_fit(&self, width: u16) -> Vec<usize> {
+        let mut columns: Vec<usize> = (0..self.header.len())
+            .filter(|&column| self.rows.iter().any(|row| !row[column].is_empty()))
+            .collect();
+        for heading in DISPENSABLE {
+            let widths = self.with_columns(&columns).column_max_content_widths();
+            let others = widths
+                .iter()
+                .skip(1)
+                .map(|&width| usize::from(width) + usize::from(GAP));
+            let names = widths.first().map_or(0, |&names| names.min(NAME_WIDTH));
+            if others.sum::<usize>() + usize::from(names) <= width.into() {
+                break;
+            }
+            columns.retain(|&column| self.header[column] != heading);
+        }
+        columns
+    }
 }
 
 impl fmt::Display for Table {
@@ -47,32 +78,23 @@ impl fmt::Display for Table {
         if self.rows.is_empty() {
             return Ok(());
         }
-        let shown: Vec<usize> = (0..self.header.len())
-            .filter(|&column| self.rows.iter().any(|row| !row[column].is_empty()))
-            .collect();
         let width = f
             .width()
             .unwrap_or(DEFAULT_WIDTH)
             .try_into()
             .unwrap_or(u16::MAX);
-
-        let mut table = comfy_table::Table::new();
+        let shown = self.columns_that_fit(width);
+        let mut table = self.with_columns(&shown);
         table.load_style(presets::NOTHING);
         table
             .set_content_arrangement(ContentArrangement::Dynamic)
             .set_width(width);
-        for row in [&self.header].into_iter().chain(&self.rows) {
-            table.add_row(shown.iter().map(|&column| printable(&row[column])));
-        }
         for (column, &source) in table.column_iter_mut().zip(&shown) {
             if source == 0 {
                 column.set_padding((0, 0));
-                column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(
-                    MIN_NAME_WIDTH,
-                )));
             } else {
                 column
-                    .set_padding((2, 0))
+                    .set_padding((GAP, 0))
                     .set_constraint(ColumnConstraint::ContentWidth);
             }
             if source >= self.text_columns {
