@@ -1,0 +1,103 @@
+//! The requests that wait for an answer, and what the next delta is measured from.
+//!
+//! A request that got no answer may have arrived all the same, so a delta is never folded into a
+//! newer one: it is sent again byte for byte. Meanwhile no more deltas are cut, since the series
+//! themselves keep adding up. Only a series that ends in that time has to be saved here.
+
+use std::{collections::VecDeque, sync::Arc, time::SystemTime};
+
+use bytes::Bytes;
+use inferometer_model::Snapshot;
+
+use super::encode::Temporality;
+use super::health::{Loss, PushHealth};
+use super::series::{Sample, Series};
+use super::settings::Settings;
+use super::transport;
+
+/// The room for the last deltas of series that end in an outage.
+pub(super) const MAX_BACKLOG_BYTES: usize = 16 << 20;
+
+pub(super) struct Batch {
+    pub body: Bytes,
+    pub points: u64,
+}
+
+pub(super) struct Outbox<'a> {
+    settings: &'a Settings,
+    health: &'a PushHealth,
+    waiting: VecDeque<Batch>,
+    /// What deltas have been cut up to.
+    covered: Arc<Snapshot>,
+    /// The newest snapshot, which is ahead of `covered` in an outage.
+    seen: Arc<Snapshot>,
+    backlog_bytes: usize,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn new(settings: &'a Settings, health: &'a PushHealth) -> Self {
+        let nothing = Arc::new(Snapshot::new(SystemTime::UNIX_EPOCH, Vec::new()));
+        Self {
+            settings,
+            health,
+            waiting: VecDeque::new(),
+            covered: nothing.clone(),
+            seen: nothing,
+            backlog_bytes: 0,
+        }
+    }
+
+    /// Takes in a snapshot. Its deltas are cut only if no older ones wait, or if it is the last.
+    pub fn collect(&mut self, snapshot: Arc<Snapshot>, is_last: bool) {
+        let now = Series::of(&snapshot);
+        if self.settings.encoding.temporality == Temporality::Cumulative {
+            self.abandon();
+            self.waiting.extend(batches(self.settings, now.totals()));
+            return;
+        }
+
+        let covered = Series::of(&self.covered);
+        if self.waiting.is_empty() {
+            self.backlog_bytes = 0;
+        }
+        let is_cut = self.waiting.is_empty() || is_last;
+        if !Arc::ptr_eq(&self.covered, &self.seen) {
+            let seen = Series::of(&self.seen);
+            for batch in batches(self.settings, seen.ended(&covered, &now)) {
+                if self.backlog_bytes + batch.body.len() > MAX_BACKLOG_BYTES {
+                    self.health.count_loss(Loss::BacklogFull, batch.points);
+                } else {
+                    self.backlog_bytes += batch.body.len();
+                    self.waiting.push_back(batch);
+                }
+            }
+        }
+        if is_cut {
+            (self.waiting).extend(batches(self.settings, now.since(&covered)));
+            self.covered = snapshot.clone();
+        }
+        self.seen = snapshot;
+    }
+
+    pub fn front(&self) -> Option<&Batch> {
+        self.waiting.front()
+    }
+
+    pub fn pop(&mut self) {
+        self.waiting.pop_front();
+    }
+
+    /// Gives up on all that waits, and returns the number of its points.
+    pub fn abandon(&mut self) -> u64 {
+        let points = self.waiting.drain(..).map(|batch| batch.points).sum();
+        self.health.count_loss(Loss::Unsent, points);
+        points
+    }
+}
+
+fn batches(settings: &Settings, samples: Vec<Sample<'_>>) -> impl Iterator<Item = Batch> {
+    settings.encoding.requests(samples).map(|request| Batch {
+        body: transport::body(settings.protocol, &request.message),
+        points: request.points,
+    })
+}
