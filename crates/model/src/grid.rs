@@ -9,8 +9,6 @@ use std::{ops::RangeInclusive, sync::LazyLock, time::Duration};
 /// The longest duration that is counted: 2²⁰ seconds, a little over 12 days.
 pub const MAX_DURATION: Duration = Duration::from_secs(1 << 20);
 
-const MAX_NANOS: u64 = MAX_DURATION.as_nanos() as u64;
-
 /// Powers of two, in seconds, that enclose every duration from 1 ns to [`MAX_DURATION`].
 const OCTAVES: RangeInclusive<i32> = -30..=20;
 
@@ -86,18 +84,20 @@ impl Layout {
     }
 }
 
-/// Room for the largest grid. A power of two, so that a mask replaces the bounds check.
-const MAX_CELLS: usize = 1024;
-const SLOTS: usize = 2048;
-const SLOT_SHIFT: u32 = f64::MANTISSA_DIGITS - 1 - 5;
+const SLOT_BITS: u32 = 6;
+const SLOTS: usize = 64 << SLOT_BITS;
+
+/// A shortcut holds a cell's edge above this many bits of its number.
+const CELL_BITS: u32 = 10;
+const NO_SHORTCUT: u64 = u64::MAX;
 
 /// The cells of one [`Layout`]. A cell holds the durations above the edge before it, up to and
 /// including its own.
 #[derive(Debug)]
 pub struct Grid {
-    edges: [u64; MAX_CELLS],
-    /// The first cell that each [`slot`] reaches into.
-    first: [u16; SLOTS],
+    edges: Vec<u64>,
+    /// For each [`slot`] that reaches into at most two cells, the first of them.
+    shortcuts: [u64; SLOTS],
     /// The exponential bucket of each cell, by OpenTelemetry's numbering. Cell 0 holds zero alone.
     exponential: Vec<i16>,
     /// The classic bucket of each cell.
@@ -106,12 +106,25 @@ pub struct Grid {
     scale: i32,
 }
 
-/// Splits each power of two into 32 slots, by a float's exponent and five leading bits. A slot
-/// is narrower than any exponential bucket, so it holds at most one of their edges.
+/// Splits each power of two into 64 slots, by a float's exponent and leading bits.
 #[inline]
 fn slot(nanos: u64) -> usize {
-    let bits = ((nanos | 1) as i64 as f64).to_bits() - 1f64.to_bits();
-    (bits >> SLOT_SHIFT) as usize % SLOTS
+    let bits = (nanos as i64 as f64).to_bits();
+    (bits >> (f64::MANTISSA_DIGITS - 1 - SLOT_BITS)) as usize % SLOTS
+}
+
+fn shortcuts(edges: &[u64]) -> [u64; SLOTS] {
+    let mut shortcuts = [NO_SHORTCUT; SLOTS];
+    for cell in 1..edges.len() - 1 {
+        let [before, edge, next] = [edges[cell - 1], edges[cell], edges[cell + 1]];
+        // The slots of zero and one are out of order.
+        if before >= 2 {
+            let is_crowded = slot(edge) == slot(next);
+            let slots = slot(before) + 1..slot(edge) + usize::from(!is_crowded);
+            slots.for_each(|slot| shortcuts[slot] = edge << CELL_BITS | cell as u64);
+        }
+    }
+    shortcuts
 }
 
 impl Grid {
@@ -132,11 +145,9 @@ impl Grid {
         union.dedup();
 
         let below = |edges: &[u64], edge: u64| edges.partition_point(|&other| other < edge);
-        let mut edges = [u64::MAX; MAX_CELLS];
-        edges[..union.len()].copy_from_slice(&union);
+        assert!(union.len() < 1 << CELL_BITS);
         Self {
-            edges,
-            first: std::array::from_fn(|n| union.partition_point(|&edge| slot(edge) < n) as u16),
+            shortcuts: shortcuts(&union),
             exponential: (union.iter())
                 .map(|&edge| (lowest + below(&powers, edge) as i32 - 1) as i16)
                 .collect(),
@@ -145,6 +156,7 @@ impl Grid {
                 .map(|&edge| below(&bounds, edge) as u8)
                 .collect(),
             bounds: bounds.iter().map(|&nanos| nanos as f64 / 1e9).collect(),
+            edges: union,
             scale,
         }
     }
@@ -152,21 +164,24 @@ impl Grid {
     /// The cell that counts `nanos`, or none above [`MAX_DURATION`].
     #[inline]
     pub fn cell(&self, nanos: u64) -> Option<usize> {
-        if nanos > MAX_NANOS {
-            return None;
-        }
-        let mut cell = usize::from(self.first[slot(nanos)]);
-        // The first step is a coin toss, so it is arithmetic. Further ones are rare.
-        cell += usize::from(nanos > self.edges[cell % MAX_CELLS]);
-        while nanos > self.edges[cell % MAX_CELLS] {
-            cell += 1;
-        }
-        Some(cell)
+        let exists = |cell: &usize| *cell < self.cells();
+        let search = || Some(self.edges.partition_point(|&edge| edge < nanos)).filter(exists);
+        Some(self.shortcut(nanos)).filter(exists).or_else(search)
+    }
+
+    /// The same from one load, for nearly all durations. For the rest, zero among them, it is a
+    /// number past the last cell.
+    #[doc(hidden)]
+    #[inline]
+    pub fn shortcut(&self, nanos: u64) -> usize {
+        let first = self.shortcuts[slot(nanos.min(i64::MAX as u64))];
+        // Which side of the edge is a coin toss, so it is arithmetic and not a branch.
+        first as usize % (1 << CELL_BITS) + usize::from(nanos > first >> CELL_BITS)
     }
 
     /// The number of cells.
     pub fn cells(&self) -> usize {
-        self.classic.len()
+        self.edges.len()
     }
 
     /// The exponential scale, which Prometheus calls the schema.

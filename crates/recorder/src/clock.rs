@@ -31,5 +31,9 @@ impl Ticks {
 /// The nanoseconds of `duration`, saturating far above what a grid accepts.
 #[inline]
 pub(crate) fn nanos(duration: Duration) -> u64 {
+    if duration.as_secs() == 0 {
+        return duration.subsec_nanos().into();
+    }
+    std::hint::cold_path();
     duration.as_secs().min(u32::MAX.into()) * 1_000_000_000 + u64::from(duration.subsec_nanos())
 }

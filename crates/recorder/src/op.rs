@@ -63,7 +63,7 @@ impl Op {
     }
 
     /// Counts a call that was timed elsewhere. It does not nest, and has no self time.
-    #[inline]
+    #[inline(always)]
     pub fn record(self, duration: Duration) {
         self.sample(Sample::of(clock::nanos(duration)));
     }
@@ -79,23 +79,39 @@ impl Op {
 
     /// Counts an error. For a span, use [`Span::fail`].
     pub fn error(self) {
-        self.sample(Sample {
-            failed: true,
-            ..Sample::default()
-        });
+        if is_enabled() {
+            let error = Sample {
+                failed: true,
+                ..Sample::default()
+            };
+            thread::record_op(thread::slot(self.id), error, None, None);
+        }
     }
 
     #[inline(always)]
     fn sample(self, sample: Sample) {
-        if is_enabled() {
-            thread::record_op(thread::slot(self.id), sample, None);
+        if !thread::record_op_quickly(thread::slot(self.id), &sample) && is_enabled() {
+            self.sample_slowly(sample.nanos, sample.amount);
         }
+    }
+
+    #[cold]
+    fn sample_slowly(self, nanos: u64, amount: Option<u64>) {
+        thread::record_op(
+            thread::slot(self.id),
+            Sample {
+                amount,
+                ..Sample::of(nanos)
+            },
+            None,
+            None,
+        );
     }
 
     /// Counts a call that takes no time. The note goes to the event log alone, never to a label.
     pub fn instant(self, note: &str) {
         if is_enabled() {
-            thread::record_op_slowly(thread::slot(self.on_host), Sample::of(0), None, Some(note));
+            thread::record_op(thread::slot(self.on_host), Sample::of(0), None, Some(note));
         }
     }
 

@@ -82,7 +82,7 @@ pub(crate) struct Entry {
 
 /// The number of an [`Entry`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Id(u16);
+pub(crate) struct Id(pub(crate) u16);
 
 pub(crate) const STANDARD_STAGES: [&str; 5] = [
     "tokenization",
@@ -119,30 +119,18 @@ impl Id {
 
 /// An id in a phase: the place of one cell in a thread's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Slot(pub(crate) u16);
-
-const PHASES: u16 = Phase::ALL.len() as u16;
-const _: () = assert!(MAX_IDS * PHASES as usize <= 1 << u16::BITS);
-
-impl Slot {
-    #[inline]
-    pub(crate) fn new(id: Id, phase: Phase) -> Self {
-        Self(id.0 * PHASES + phase as u16)
-    }
-
-    pub(crate) fn id(self) -> Id {
-        Id(self.0 / PHASES)
-    }
-
-    pub(crate) fn phase(self) -> Phase {
-        Phase::ALL[usize::from(self.0 % PHASES)]
-    }
+pub(crate) struct Slot {
+    pub(crate) id: Id,
+    pub(crate) phase: Phase,
 }
 
 impl From<Id> for Slot {
     #[inline]
     fn from(id: Id) -> Self {
-        Self::new(id, Phase::None)
+        Self {
+            id,
+            phase: Phase::None,
+        }
     }
 }
 

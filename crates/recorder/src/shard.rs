@@ -5,41 +5,56 @@
 
 use std::sync::{Mutex, MutexGuard};
 
+use inferometer_model::{Grid, Layout, Phase};
 use once_cell::race::OnceBox;
 
-use crate::cell::Cell;
-use crate::registry::{self, Slot};
+use crate::cell::{Cell, Sample};
+use crate::registry::{self, MAX_IDS, Slot};
 
-type Page = [OnceBox<Cell>; 256];
+const PAGE_IDS: usize = 256;
+const PAGES: usize = MAX_IDS / PAGE_IDS;
+
+/// The cells of some ids in one phase.
+type Page = [OnceBox<Cell>; PAGE_IDS];
 
 pub(crate) struct Shard {
-    pages: [OnceBox<Page>; 256],
+    /// Each cell knows its grid too, but this one can be read while the cell is being found.
+    op_grid: &'static Grid,
+    pages: [[OnceBox<Page>; Phase::ALL.len()]; PAGES],
     /// Stands for the thread in the event log.
     pub(crate) number: u32,
 }
 
 impl Shard {
-    #[inline]
-    pub(crate) fn cell(&self, slot: Slot) -> Option<&Cell> {
-        let [page, index] = slot.0.to_be_bytes().map(usize::from);
-        self.pages[page].get()?[index].get()
+    #[inline(always)]
+    fn place(&self, slot: Slot) -> (&OnceBox<Page>, usize) {
+        let id = usize::from(slot.id.0);
+        (
+            &self.pages[id / PAGE_IDS % PAGES][slot.phase as usize],
+            id % PAGE_IDS,
+        )
     }
 
-    pub(crate) fn cell_or_new(&self, slot: Slot) -> &Cell {
-        let [page, index] = slot.0.to_be_bytes().map(usize::from);
-        let page = self.pages[page].get_or_init(|| Box::new([const { OnceBox::new() }; 256]));
+    /// Returns false, and counts nothing, if the op has no cell yet or its duration no shortcut.
+    #[inline(always)]
+    pub(crate) fn record_op(&self, slot: Slot, sample: &Sample) -> bool {
+        let (page, index) = self.place(slot);
+        let cell = page.get().and_then(|page| page[index].get());
+        cell.is_some_and(|cell| cell.record_quickly(self.op_grid, sample))
+    }
+
+    pub(crate) fn cell(&self, slot: Slot) -> &Cell {
+        let (page, index) = self.place(slot);
+        let page = page.get_or_init(|| Box::new([const { OnceBox::new() }; PAGE_IDS]));
         page[index].get_or_init(|| {
-            let entry = registry::lock().entry(slot.id());
-            Box::new(Cell::new(entry, slot.phase()))
+            let entry = registry::lock().entry(slot.id);
+            Box::new(Cell::new(entry, slot.phase))
         })
     }
 
     pub(crate) fn cells(&self) -> impl Iterator<Item = &Cell> {
-        self.pages
-            .iter()
-            .filter_map(OnceBox::get)
-            .flatten()
-            .filter_map(OnceBox::get)
+        let pages = self.pages.iter().flatten().filter_map(OnceBox::get);
+        pages.flatten().filter_map(OnceBox::get)
     }
 }
 
@@ -61,9 +76,9 @@ impl Pool {
     /// A shard that no other thread writes until it is given back.
     pub(crate) fn take(&mut self) -> &'static Shard {
         self.free.pop().unwrap_or_else(|| {
-            let pages = [const { OnceBox::new() }; 256];
             let shard = Box::leak(Box::new(Shard {
-                pages,
+                op_grid: Layout::Op.grid(),
+                pages: std::array::from_fn(|_| Default::default()),
                 number: self.all.len() as u32,
             }));
             self.all.push(shard);

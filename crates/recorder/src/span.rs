@@ -40,7 +40,10 @@ impl Open {
             failed: self.failed,
             ..Sample::of(nanos)
         };
-        thread::record_op(self.slot, sample, Some(end));
+        if !thread::record_op_quickly(self.slot, &sample) {
+            // A copy, so that the sample needs a place in memory only on this branch.
+            thread::record_op(self.slot, Sample { ..sample }, Some(end), None);
+        }
     }
 
     /// Out of line, so that a call site holds only the start and a call.

@@ -75,7 +75,10 @@ fn make_current((number, phase): (u64, Phase)) -> (u64, Phase) {
 }
 
 fn record(phase: Phase, batch_size: u32, nanos: u64, end: Ticks) {
-    let slot = Slot::new(Id::step(BatchClass::of(batch_size)), phase);
+    let slot = Slot {
+        id: Id::step(BatchClass::of(batch_size)),
+        phase,
+    };
     let amount = (batch_size > 0).then_some(batch_size.into());
     thread::record(
         slot,

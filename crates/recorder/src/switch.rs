@@ -28,6 +28,12 @@ impl Flag {
     }
 }
 
+/// Whether recording is on, and nothing but the totals wants ops.
+#[inline]
+pub(crate) fn is_plain() -> bool {
+    FLAGS.load(Ordering::Acquire) == Flag::Enabled as u8
+}
+
 /// Whether anything wants ops one by one, as well as their totals.
 #[inline]
 pub(crate) fn ops_are_tapped() -> bool {

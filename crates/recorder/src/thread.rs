@@ -55,21 +55,19 @@ pub(crate) fn number() -> Option<u32> {
 /// The slot of `id` in the phase of this thread's step.
 #[inline]
 pub(crate) fn slot(id: Id) -> Slot {
-    Slot::new(id, THREAD.with(|thread| thread.phase.get()))
-}
-
-#[inline(always)]
-fn cell(slot: Slot) -> Option<&'static Cell> {
-    THREAD.with(|thread| thread.shard.get())?.cell(slot)
+    Slot {
+        id,
+        phase: THREAD.with(|thread| thread.phase.get()),
+    }
 }
 
 /// Runs `write` on this thread's cell for `slot`, which is made on first use.
 pub(crate) fn with_cell<T>(slot: Slot, write: impl FnOnce(&Cell) -> T) -> T {
     if let Some(shard) = THREAD.with(|thread| thread.shard.get()) {
-        return write(shard.cell_or_new(slot));
+        return write(shard.cell(slot));
     }
     let shard = shard::lock().take();
-    let result = write(shard.cell_or_new(slot));
+    let result = write(shard.cell(slot));
     // The lease is gone if another thread-local's destructor is recording.
     match LEASE.try_with(|_| ()) {
         Ok(()) => THREAD.with(|thread| thread.shard.set(Some(shard))),
@@ -78,18 +76,19 @@ pub(crate) fn with_cell<T>(slot: Slot, write: impl FnOnce(&Cell) -> T) -> T {
     result
 }
 
-/// Counts a call of an op, which ended at `end` or else just now.
+/// Counts a call of an op if that needs nothing but a cell that exists, and says whether it did.
 #[inline(always)]
-pub(crate) fn record_op(slot: Slot, sample: Sample, end: Option<Ticks>) {
-    if switch::ops_are_tapped() || !cell(slot).is_some_and(|cell| cell.record(&sample)) {
-        // A copy, so that the sample needs no place in memory unless this branch is taken.
-        record_op_slowly(slot, Sample { ..sample }, end, None);
-    }
+pub(crate) fn record_op_quickly(slot: Slot, sample: &Sample) -> bool {
+    switch::is_plain()
+        && THREAD
+            .with(|thread| thread.shard.get())
+            .is_some_and(|shard| shard.record_op(slot, sample))
 }
 
+/// Counts any call of an op, which ended at `end` or else just now.
 #[cold]
 #[inline(never)]
-pub(crate) fn record_op_slowly(slot: Slot, sample: Sample, end: Option<Ticks>, note: Option<&str>) {
+pub(crate) fn record_op(slot: Slot, sample: Sample, end: Option<Ticks>, note: Option<&str>) {
     if count(slot, &sample) && switch::ops_are_tapped() {
         let end = end.unwrap_or_else(Ticks::now);
         if Flag::RecentOps.is_set() {

@@ -5,11 +5,12 @@
 
 mod read;
 
+use std::hint::cold_path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use inferometer_model::{Grid, Launch, Layout, Phase};
+use inferometer_model::{Grid, Launch, Phase};
 
 use crate::registry::Entry;
 
@@ -44,7 +45,8 @@ impl Sample {
     }
 }
 
-/// The totals of a cell other than its counts.
+/// The totals of a cell other than its counts. Every write ends by raising one of them, which
+/// tells the collector that there is something to read.
 #[derive(Clone, Copy)]
 enum Sum {
     Nanos,
@@ -57,6 +59,8 @@ enum Sum {
     /// The samples that had an amount, and their time.
     Amounts,
     AmountNanos,
+    /// Writes that may raise no other sum.
+    Writes,
     Allocated,
     Freed,
 }
@@ -70,9 +74,6 @@ const UNKNOWN: u32 = u32::MAX;
 /// Aligned so that no two threads' cells share a cache line or its prefetched neighbour.
 #[repr(C, align(128))]
 pub(crate) struct Cell {
-    /// Odd while a write is under way.
-    version: AtomicU64,
-    grid: &'static Grid,
     counts: Box<[AtomicU64]>,
     min: AtomicU64,
     max: AtomicU64,
@@ -87,17 +88,15 @@ pub(crate) struct Cell {
 }
 
 #[inline(always)]
-fn bump(total: &AtomicU64, by: u64, order: std::sync::atomic::Ordering) -> bool {
+fn bump(total: &AtomicU64, by: u64) -> bool {
     let (sum, wrapped) = total.load(Relaxed).overflowing_add(by);
-    total.store(sum, order);
+    total.store(sum, Release);
     wrapped
 }
 
 impl Cell {
     pub(crate) fn new(entry: &'static Entry, phase: Phase) -> Self {
         Self {
-            version: AtomicU64::new(0),
-            grid: entry.grid.unwrap_or_else(|| Layout::Step.grid()),
             counts: (0..entry.grid.map_or(0, Grid::cells))
                 .map(|_| AtomicU64::new(0))
                 .collect(),
@@ -113,72 +112,86 @@ impl Cell {
     }
 
     #[inline(always)]
-    fn write(&self, change: impl FnOnce()) {
-        let version = self.version.load(Relaxed);
-        self.version.store(version + 1, Relaxed);
-        fence(Release);
-        change();
-        self.version.store(version + 2, Release);
-    }
-
-    #[inline(always)]
     fn add(&self, sum: Sum, by: u64) -> bool {
-        bump(&self.sums[sum as usize], by, Relaxed)
+        bump(&self.sums[sum as usize], by)
     }
 
     /// Returns false, and counts nothing, if the duration is too long for the grid.
-    #[inline(always)]
     pub(crate) fn record(&self, sample: &Sample) -> bool {
         let each = sample.nanos / u64::from(sample.count.max(1));
-        let Some(cell) = self.grid.cell(each) else {
+        if let Some(grid) = self.entry.grid.filter(|_| sample.count > 0) {
+            let Some(cell) = grid.cell(each) else {
+                return false;
+            };
+            self.add_durations(&self.counts[cell], each, sample);
+        }
+        self.add_details(sample);
+        self.add(Sum::Writes, 1);
+        true
+    }
+
+    /// Counts one call without a function call, if `grid`, this cell's own, has a shortcut for it.
+    #[inline(always)]
+    pub(crate) fn record_quickly(&self, grid: &Grid, sample: &Sample) -> bool {
+        let Some(count) = self.counts.get(grid.shortcut(sample.nanos)) else {
             return false;
         };
-        self.write(|| {
-            if let Some(count) = self.counts.get(cell).filter(|_| sample.count > 0) {
-                if each < self.min.load(Relaxed) {
-                    self.min.store(each, Relaxed);
-                }
-                if each > self.max.load(Relaxed) {
-                    self.max.store(each, Relaxed);
-                }
-                // Whoever sees this count sees extremes that cover it.
-                bump(count, sample.count.into(), Release);
-                if self.add(Sum::Nanos, sample.nanos) {
-                    self.add(Sum::NanosCarry, 1);
-                }
-            }
-            if let Some(self_nanos) = sample.self_nanos {
-                self.add(Sum::SelfNanos, self_nanos);
-                self.add(Sum::SelfTimed, 1);
-            }
-            if let Some(amount) = sample.amount {
-                self.add_amount(amount, sample.nanos);
-            }
-            if sample.failed {
-                self.add(Sum::Errors, 1);
-            }
-        });
+        self.add_durations(count, sample.nanos, sample);
+        self.add_details(sample);
         true
+    }
+
+    /// Whoever sees the sum sees the count, and whoever sees the count sees extremes that cover it.
+    #[inline(always)]
+    fn add_durations(&self, count: &AtomicU64, each: u64, sample: &Sample) {
+        if each < self.min.load(Relaxed) {
+            cold_path();
+            self.min.store(each, Relaxed);
+        }
+        if each > self.max.load(Relaxed) {
+            cold_path();
+            self.max.store(each, Relaxed);
+        }
+        bump(count, sample.count.into());
+        if self.add(Sum::Nanos, sample.nanos) {
+            cold_path();
+            self.add(Sum::NanosCarry, 1);
+        }
+    }
+
+    #[inline(always)]
+    fn add_details(&self, sample: &Sample) {
+        if let Some(self_nanos) = sample.self_nanos {
+            self.add(Sum::SelfNanos, self_nanos);
+            self.add(Sum::SelfTimed, 1);
+        }
+        if let Some(amount) = sample.amount {
+            self.add_amount(amount, sample.nanos);
+        }
+        if sample.failed {
+            self.add(Sum::Errors, 1);
+        }
     }
 
     #[inline]
     fn add_amount(&self, amount: u64, nanos: u64) {
-        self.add(Sum::Amount, amount);
+        if nanos > 0 && amount as f64 > f64::from_bits(self.peak_rate.load(Relaxed)) * nanos as f64
+        {
+            self.peak_rate
+                .store((amount as f64 / nanos as f64).to_bits(), Relaxed);
+        }
         self.add(Sum::Amounts, 1);
         self.add(Sum::AmountNanos, nanos);
-        let (amount, nanos) = (amount as f64, nanos as f64);
-        if nanos > 0.0 && amount > f64::from_bits(self.peak_rate.load(Relaxed)) * nanos {
-            self.peak_rate.store((amount / nanos).to_bits(), Relaxed);
-        }
+        self.add(Sum::Amount, amount);
     }
 
     pub(crate) fn allocate(&self, bytes: u64) {
-        self.write(|| _ = self.add(Sum::Allocated, bytes));
+        self.add(Sum::Allocated, bytes);
         self.entry.memory.inspect(|level| level.allocate(bytes));
     }
 
     pub(crate) fn free(&self, bytes: u64) {
-        self.write(|| _ = self.add(Sum::Freed, bytes));
+        self.add(Sum::Freed, bytes);
         self.entry.memory.inspect(|level| level.free(bytes));
     }
 
@@ -190,12 +203,11 @@ impl Cell {
             .chain(launch.block)
             .chain(known)
             .chain([1]);
-        self.write(|| {
-            self.launch
-                .iter()
-                .zip(words)
-                .for_each(|(to, word)| to.store(word, Relaxed))
-        });
+        self.launch
+            .iter()
+            .zip(words)
+            .for_each(|(to, word)| to.store(word, Relaxed));
+        self.add(Sum::Writes, 1);
     }
 
     /// Forgets the extremes, which unlike the sums cannot be subtracted.

@@ -1,7 +1,7 @@
 //! The collector's side of a cell: what has changed since it last looked, as events.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::{sync::atomic::fence, time::Duration};
+use std::time::Duration;
 
 use inferometer_model::{
     Counter, Event, Histogram, Launch, Layout, OpKey, OpTotals, Route, Transfers,
@@ -11,13 +11,12 @@ use super::{Cell, LAUNCH_WORDS, SUMS, Sum, UNKNOWN};
 use crate::registry::Series;
 
 /// The writer never waits, so one in a tight loop can outrun every attempt. The last one then
-/// stands: its sum may be a few events ahead of its counts, and the next read makes that up.
-const ATTEMPTS: usize = 16;
+/// stands: its counts may be a few events ahead of its sums, and the next read makes that up.
+const ATTEMPTS: usize = 8;
 
 /// A copy of a cell.
 #[derive(Default)]
 pub(super) struct State {
-    version: u64,
     counts: Vec<(usize, u64)>,
     sums: [u64; SUMS],
     extremes: (u64, u64),
@@ -26,17 +25,20 @@ pub(super) struct State {
 }
 
 impl Cell {
+    fn sums(&self) -> [u64; SUMS] {
+        self.sums.each_ref().map(|sum| sum.load(Acquire))
+    }
+
     fn copy(&self) -> State {
-        let version = self.version.load(Acquire);
+        let sums = self.sums();
         let counts = self
             .counts
             .iter()
             .map(|count| count.load(Acquire))
             .enumerate();
         State {
-            version,
             counts: counts.filter(|&(_, count)| count > 0).collect(),
-            sums: self.sums.each_ref().map(|sum| sum.load(Relaxed)),
+            sums,
             extremes: (self.min.load(Relaxed), self.max.load(Relaxed)),
             peak_rate: f64::from_bits(self.peak_rate.load(Relaxed)),
             launch: self.launch.each_ref().map(|word| word.load(Relaxed)),
@@ -44,10 +46,7 @@ impl Cell {
     }
 
     fn steady_copy(&self) -> State {
-        let is_steady = |state: &State| {
-            fence(Acquire);
-            state.version.is_multiple_of(2) && state.version == self.version.load(Relaxed)
-        };
+        let is_steady = |state: &State| state.sums == self.sums();
         (1..ATTEMPTS)
             .map(|_| self.copy())
             .find(is_steady)
@@ -57,7 +56,7 @@ impl Cell {
     /// Appends what was recorded since the last call.
     pub(crate) fn drain_into(&self, events: &mut Vec<Event>) {
         let mut seen = crate::lock(&self.seen);
-        if seen.version == self.version.load(Acquire) {
+        if seen.sums == self.sums() {
             return;
         }
         let now = self.steady_copy();

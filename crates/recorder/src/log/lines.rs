@@ -97,7 +97,7 @@ pub(super) fn write(out: &mut impl Write, record: &Record, clock: &WallClock) ->
         note: record.note.as_deref(),
         ..Line::default()
     };
-    let entry = registry::lock().entry(record.slot.id());
+    let entry = registry::lock().entry(record.slot.id);
     match &entry.series {
         Series::Op(key, route) => {
             line.event = match record.kind {
@@ -114,12 +114,12 @@ pub(super) fn write(out: &mut impl Write, record: &Record, clock: &WallClock) ->
                 clock,
                 route: *route,
             });
-            (line.name, line.phase) = (Some(&*key.name), Some(record.slot.phase()));
+            (line.name, line.phase) = (Some(&*key.name), Some(record.slot.phase));
             line.bytes = sample.amount;
         }
         Series::Step(_) => {
             line.event = "step";
-            (line.phase, line.batch_size) = (Some(record.slot.phase()), sample.amount);
+            (line.phase, line.batch_size) = (Some(record.slot.phase), sample.amount);
         }
         Series::Latency(key) => {
             line.tokens = sample.amount;

@@ -4,12 +4,12 @@ mod ring;
 
 use std::time::{Duration, SystemTime};
 
-use inferometer_model::{Call, Event, Timing, Totals, report::Report};
+use inferometer_model::{Call, Event, Phase, Timing, Totals, report::Report};
 use once_cell::race::OnceBox;
 
 use crate::cell::Sample;
 use crate::clock::Ticks;
-use crate::registry::{self, Series, Slot};
+use crate::registry::{self, Id, Series, Slot};
 use crate::switch::Flag;
 
 type Ring = ring::Ring<5>;
@@ -79,7 +79,7 @@ fn window(ring: &Ring, steps: usize) -> (Vec<Record>, Option<Duration>) {
     let mut records = Vec::new();
     let mut step_ends = Vec::new();
     for record in ring.newest_first().map(Record::unpack) {
-        if record.slot.id().is_step() {
+        if record.slot.id.is_step() {
             step_ends.push(records.len());
         }
         if !step_ends.is_empty() {
@@ -126,7 +126,8 @@ impl Record {
             amount,
             failed,
         } = self.sample;
-        let head = u64::from(self.slot.0)
+        let head = u64::from(self.slot.id.0)
+            | ((self.slot.phase as u64) << 24)
             | (u64::from(failed) * Self::FAILED)
             | (u64::from(self_nanos.is_some()) * Self::HAS_SELF)
             | (u64::from(amount.is_some()) * Self::HAS_AMOUNT)
@@ -148,8 +149,12 @@ impl Record {
             amount: (head & Self::HAS_AMOUNT != 0).then_some(amount),
             failed: head & Self::FAILED != 0,
         };
+        let slot = Slot {
+            id: Id(head as u16),
+            phase: Phase::ALL[usize::from((head >> 24) as u8)],
+        };
         Self {
-            slot: Slot(head as u16),
+            slot,
             sample,
             end: Ticks(end),
         }
@@ -158,9 +163,9 @@ impl Record {
     fn events(&self) -> [Option<Event>; 2] {
         let Self { slot, sample, .. } = *self;
         let duration = Duration::from_nanos(sample.nanos);
-        let series = &registry::lock().entry(slot.id()).series;
+        let series = &registry::lock().entry(slot.id).series;
         let Series::Op(key, route) = series else {
-            let (latency, counter) = series.keys(slot.phase());
+            let (latency, counter) = series.keys(slot.phase);
             let mut timing = Timing::from(duration);
             timing.count = sample.count.into();
             return [
@@ -171,7 +176,7 @@ impl Record {
             ];
         };
         let mut key = key.clone();
-        key.phase = slot.phase();
+        key.phase = slot.phase;
         if sample.count == 0 {
             let mut errors = inferometer_model::OpTotals::default();
             errors.errors = sample.failed.into();
