@@ -1,0 +1,162 @@
+//! Answers prompts with a real language model, instrumented as an inference server would be.
+
+mod chat;
+mod checkpoint;
+mod download;
+mod engine;
+mod llama;
+mod ops;
+mod options;
+
+use std::fmt;
+use std::io::{self, Write, stdout};
+use std::path::Path;
+use std::process::{self, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use inferometer_recorder::{self as recorder, EventLog, Identity};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
+use signal_hook::iterator::Signals;
+
+use crate::checkpoint::Checkpoint;
+use crate::engine::Engine;
+use crate::ops::{Ops, Slowdown};
+use crate::options::Options;
+
+fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Options) -> Result<()> {
+    let checkpoint = Checkpoint::choose(options.model.as_deref(), options.random_weights);
+    recorder::identify(
+        Identity::default()
+            .with_service(env!("CARGO_PKG_NAME"))
+            .with_version(env!("CARGO_PKG_VERSION"))
+            .with_model(&checkpoint.name()),
+    );
+    let signals = Signals::new([SIGUSR1])?;
+    let exporter = inferometer::embed(&options.listen)?;
+    let event_log = options.event_log.as_deref().map(open_log).transpose()?;
+    writeln!(
+        stdout(),
+        "metrics: http://{}/metrics",
+        exporter.local_addr()
+    )?;
+
+    let slowdown = options.slow_op.map(|op| {
+        eprintln!("`kill -USR1 {}` slows {op} down, and back", process::id());
+        Slowdown::new(op, options.slow_factor)
+    });
+    let engine = checkpoint.load(Ops::new(slowdown.clone()))?;
+
+    // Not caught until now, so that Ctrl-C ends a download at once.
+    signals.add_signal(SIGINT)?;
+    signals.add_signal(SIGTERM)?;
+    let mut controls = Controls {
+        signals,
+        slowdown,
+        stopping: false,
+    };
+
+    let totals = answer_prompts(&engine, options, &mut controls)?;
+    writeln!(stdout(), "\ntotals: {totals}")?;
+    controls.wait_for_stop();
+
+    let logged = event_log.map_or(Ok(()), EventLog::close);
+    writeln!(stdout(), "\n{}", recorder::report())?;
+    exporter.shutdown();
+    logged.context("--event-log is incomplete")
+}
+
+fn open_log(path: &Path) -> io::Result<EventLog> {
+    match path.to_str() {
+        Some("-") => EventLog::to_stderr(),
+        _ => EventLog::to_file(path),
+    }
+}
+
+fn answer_prompts(engine: &Engine, options: &Options, controls: &mut Controls) -> Result<Totals> {
+    let mut totals = Totals::default();
+    let mut out = stdout();
+    let prompts = chat::prompts().cycle();
+    for prompt in prompts.take(options.requests.unwrap_or(usize::MAX)) {
+        if controls.should_stop() {
+            break;
+        }
+        writeln!(out, "\n> {prompt}")?;
+        let mut reply = engine.reply(prompt, options.max_tokens)?;
+        totals.requests += 1;
+        totals.input_tokens += reply.input_tokens();
+        while let Some(text) = reply.next_token()? {
+            totals.output_tokens += 1;
+            write!(out, "{text}")?;
+            out.flush()?;
+            if controls.should_stop() {
+                break;
+            }
+        }
+        writeln!(out)?;
+    }
+    Ok(totals)
+}
+
+/// What was generated, counted apart from the recorder so that the two can be compared.
+#[derive(Default)]
+struct Totals {
+    requests: usize,
+    input_tokens: usize,
+    output_tokens: usize,
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let json = serde_json::json!({
+            "requests": self.requests,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+        });
+        write!(f, "{json}")
+    }
+}
+
+/// Signals, acted on between tokens.
+struct Controls {
+    signals: Signals,
+    slowdown: Option<Slowdown>,
+    stopping: bool,
+}
+
+impl Controls {
+    fn should_stop(&mut self) -> bool {
+        self.signals.pending().for_each(|signal| self.obey(signal));
+        self.stopping
+    }
+
+    fn wait_for_stop(&mut self) {
+        if !self.stopping {
+            eprintln!("still serving /metrics; Ctrl-C prints the report");
+        }
+        while !self.stopping {
+            self.signals.wait().for_each(|signal| self.obey(signal));
+        }
+    }
+
+    fn obey(&mut self, signal: i32) {
+        match (signal, &self.slowdown) {
+            (SIGUSR1, Some(slowdown)) => {
+                slowdown.toggle();
+                eprintln!("\nslowdown: {slowdown}");
+            }
+            (SIGUSR1, None) => eprintln!("\nSIGUSR1 has no op to slow; name one with --slow-op"),
+            _ => self.stopping = true,
+        }
+    }
+}

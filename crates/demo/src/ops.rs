@@ -1,0 +1,131 @@
+//! The model's ops: a recorder handle for each, and the switch that slows one down.
+
+use std::cell::Cell;
+use std::fmt;
+use std::hint::black_box;
+use std::num::NonZeroUsize;
+use std::rc::Rc;
+
+use candle_core::Result;
+use clap::ValueEnum;
+use inferometer_recorder::{EventType, Gpu, Op};
+
+/// The ops of a forward pass. Layers share them, so series do not grow with the model's depth.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum OpName {
+    Embedding,
+    RmsNorm,
+    QkvProj,
+    Rope,
+    AttentionScores,
+    Softmax,
+    AttentionValues,
+    OProj,
+    GateUpProj,
+    Swiglu,
+    DownProj,
+    ResidualAdd,
+    LmHead,
+}
+
+impl fmt::Display for OpName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().ok_or(fmt::Error)?;
+        f.write_str(value.get_name())
+    }
+}
+
+/// Handles resolved once, so that a span on the hot path looks nothing up.
+pub struct Ops {
+    handles: Vec<Op>,
+    slowdown: Option<Slowdown>,
+}
+
+impl Ops {
+    pub fn new(slowdown: Option<Slowdown>) -> Self {
+        let handles = OpName::value_variants()
+            .iter()
+            .map(|name| Op::new(&name.to_string(), EventType::Op, Gpu::None))
+            .collect();
+        Self { handles, slowdown }
+    }
+
+    /// Runs `work` as one span of the op.
+    pub fn run<T>(&self, name: OpName, work: impl Fn() -> Result<T>) -> Result<T> {
+        let runs = self.slowdown.as_ref().map_or(1, |slow| slow.runs(name));
+        self.handles[name as usize].try_time(|| {
+            for _ in 1..runs {
+                black_box(work()?);
+            }
+            work()
+        })
+    }
+}
+
+/// A regression on demand: while it is on, one op repeats its work. Clones share the switch.
+#[derive(Clone)]
+pub struct Slowdown {
+    op: OpName,
+    factor: NonZeroUsize,
+    on: Rc<Cell<bool>>,
+}
+
+impl Slowdown {
+    /// Starts switched off, since a regression needs a baseline.
+    pub fn new(op: OpName, factor: NonZeroUsize) -> Self {
+        let on = Rc::default();
+        Self { op, factor, on }
+    }
+
+    pub fn toggle(&self) {
+        self.on.update(|on| !on);
+    }
+
+    fn runs(&self, op: OpName) -> usize {
+        if op == self.op && self.on.get() {
+            self.factor.get()
+        } else {
+            1
+        }
+    }
+}
+
+impl fmt::Display for Slowdown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.on.get() {
+            write!(f, "on, {} does its work {} times", self.op, self.factor)
+        } else {
+            f.write_str("off")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn runs_of(ops: &Ops, name: OpName) -> usize {
+        let runs = Cell::new(0);
+        let count = || {
+            runs.update(|runs| runs + 1);
+            Ok(())
+        };
+        ops.run(name, count).unwrap();
+        runs.get()
+    }
+
+    #[test]
+    fn only_the_named_op_repeats_and_only_while_the_switch_is_on() {
+        let slowdown = Slowdown::new(OpName::Rope, NonZeroUsize::new(3).unwrap());
+        let ops = Ops::new(Some(slowdown.clone()));
+        assert_eq!(runs_of(&ops, OpName::Rope), 1);
+
+        slowdown.toggle();
+        assert_eq!(runs_of(&ops, OpName::Rope), 3);
+        assert_eq!(runs_of(&ops, OpName::Softmax), 1);
+
+        slowdown.toggle();
+        assert_eq!(runs_of(&ops, OpName::Rope), 1);
+    }
+}

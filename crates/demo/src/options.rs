@@ -1,0 +1,48 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use crate::ops::OpName;
+
+/// Runs a language model over a loop of prompts and serves what it measures on /metrics.
+///
+/// Ctrl-C prints a report. Set OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics too.
+#[derive(Parser)]
+#[command(version)]
+pub struct Options {
+    /// Where to serve /metrics; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
+    pub listen: String,
+
+    /// A folder with config.json, tokenizer.json and model.safetensors
+    /// [default: download SmolLM2-135M-Instruct]
+    #[arg(long, value_name = "FOLDER")]
+    pub model: Option<PathBuf>,
+
+    /// Do the same work on random weights, with no download; with --model, only its config.json is read
+    #[arg(long)]
+    pub random_weights: bool,
+
+    /// Stop generating after this many requests, and keep serving /metrics
+    #[arg(long, value_name = "N")]
+    pub requests: Option<usize>,
+
+    /// The most tokens in one reply
+    #[arg(long, value_name = "N", default_value = "64")]
+    pub max_tokens: NonZeroUsize,
+
+    /// Log every event to this file, or with `-` to stderr
+    #[arg(long, value_name = "FILE")]
+    pub event_log: Option<PathBuf>,
+
+    /// The op that SIGUSR1 slows down, and the next SIGUSR1 restores
+    #[arg(long, value_name = "OP")]
+    pub slow_op: Option<OpName>,
+
+    /// How many times the slowed op does its work
+    #[arg(long, value_name = "N", default_value = "4", requires = "slow_op")]
+    pub slow_factor: NonZeroUsize,
+}
