@@ -1,0 +1,136 @@
+"""Prometheus and VictoriaMetrics, behind the query API that they share."""
+
+import json
+import subprocess
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from programs import Launcher, Program, free_address, get
+
+Labels = dict[str, str]
+
+# Prometheus scrapes its target in each of these formats, as a job of that name.
+SCRAPE_FORMATS = {
+    "protobuf": "PrometheusProto",
+    "openmetrics": "OpenMetricsText1.0.0",
+    "text": "PrometheusText0.0.4",
+}
+
+
+class Bucket(NamedTuple):
+    lower: float
+    upper: float
+    observations: float
+
+
+class NativeHistogram(NamedTuple):
+    labels: Labels
+    sum: float
+    buckets: list[Bucket]
+
+
+class Backend:
+    url: str
+    program: Program
+
+    def query(self, promql: str) -> list[dict[str, Any]]:
+        reply = json.loads(get(f"{self.url}/api/v1/query?{urlencode({'query': promql})}"))
+        result: list[dict[str, Any]] = reply["data"]["result"]
+        return result
+
+    def value(self, promql: str) -> float:
+        """The value of a query that has exactly one result."""
+        result = self.query(promql)
+        assert len(result) == 1, f"{promql} gave {result}"
+        return float(result[0]["value"][1])
+
+    def series(self, selector: str) -> list[Labels]:
+        return [sample["metric"] for sample in self.query(selector)]
+
+    def wait_for(self, promql: str) -> None:
+        self.program.wait_for(f"a result of {promql}", lambda: self.query(promql))
+
+
+class Prometheus(Backend):
+    """Scrapes one target each second, and keeps both native and classic histograms."""
+
+    def __init__(self, launcher: Launcher, target: str) -> None:
+        jobs = [
+            {
+                "job_name": job,
+                "scrape_protocols": [protocol],
+                "always_scrape_classic_histograms": True,
+                "static_configs": [{"targets": [target]}],
+            }
+            for job, protocol in SCRAPE_FORMATS.items()
+        ]
+        config = launcher.path("prometheus.yml")
+        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}))
+
+        address = free_address()
+        self.url = f"http://{address}"
+        self.program = launcher.start(
+            "prometheus",
+            f"--config.file={config}",
+            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
+            f"--web.listen-address={address}",
+            "--enable-feature=native-histograms,exemplar-storage",
+        )
+        self.program.wait_until_ready(f"{self.url}/-/ready")
+
+    def native_histograms(self, selector: str) -> list[NativeHistogram]:
+        histograms = []
+        for sample in self.query(selector):
+            _, value = sample["histogram"]
+            buckets = [Bucket(*map(float, numbers)) for _, *numbers in value["buckets"]]
+            histograms.append(NativeHistogram(sample["metric"], float(value["sum"]), buckets))
+        return histograms
+
+    def wait_for_scrape(self) -> None:
+        """Returns when each job has stored a scrape that began after this call."""
+        fresh = f"timestamp(up) > {time.time()} and up == 1"
+        self.wait_for(f"count({fresh}) == {len(SCRAPE_FORMATS)}")
+
+
+class VictoriaMetrics(Backend):
+    """Takes OTLP over HTTP, and gives the series their Prometheus names."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        address = free_address()
+        self.url = f"http://{address}"
+        self.program = launcher.start(
+            "victoria-metrics",
+            f"-httpListenAddr={address}",
+            f"-storageDataPath={launcher.path('victoria-metrics-data')}",
+            "-opentelemetry.usePrometheusNaming",
+            "-search.latencyOffset=0s",
+            "-search.disableCache",
+        )
+        self.program.wait_until_ready(f"{self.url}/health")
+
+    def push_settings(self) -> Mapping[str, str]:
+        """The variables that make a program push here."""
+        return {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"{self.url}/opentelemetry",
+            "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+        }
+
+    def wait_for_push(self) -> None:
+        """Returns when a push that was collected after this call is stored."""
+        self.wait_for(f"timestamp(inferometer_tokens_total) > {time.time()}")
+
+    def query(self, promql: str) -> list[dict[str, Any]]:
+        # Accepted samples are otherwise invisible for a few seconds.
+        get(f"{self.url}/internal/force_flush")
+        return super().query(promql)
+
+
+def promtool_findings(exposition: str) -> str:
+    """What `promtool check metrics` has to say against a scrape: nothing, if all is well."""
+    check = subprocess.run(
+        ["promtool", "check", "metrics"], input=exposition, capture_output=True, text=True
+    )
+    failure = f"exit status {check.returncode}" if check.returncode else ""
+    return check.stdout + check.stderr + failure

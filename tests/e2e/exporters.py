@@ -1,0 +1,50 @@
+"""The programs under test: the demo, and `inferometer serve`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from programs import Launcher, Program, free_address, get
+
+# The first run downloads the model.
+GENERATION_TIMEOUT = 900
+
+
+class Exporter:
+    address: str
+    program: Program
+
+    def metrics(self) -> str:
+        return get(f"http://{self.address}/metrics")
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The demo's own count of its work, which owes nothing to the recorder."""
+
+    requests: int
+    input_tokens: int
+    output_tokens: int
+
+
+class Demo(Exporter):
+    def __init__(
+        self, launcher: Launcher, *flags: str, env: Mapping[str, str] | None = None
+    ) -> None:
+        self.program = launcher.start("inferometer-demo", "--listen=127.0.0.1:0", *flags, env=env)
+        self.address = self.program.wait_for_line(r"metrics: http://(\S+)/metrics")[1]
+
+    def totals(self) -> Totals:
+        """Waits until the demo has stopped generating."""
+        line = self.program.wait_for_line("totals: (.*)", GENERATION_TIMEOUT)
+        return Totals(**json.loads(line[1]))
+
+
+class Serve(Exporter):
+    def __init__(
+        self, launcher: Launcher, *flags: str, env: Mapping[str, str] | None = None
+    ) -> None:
+        self.address = free_address()
+        listen = f"--listen={self.address}"
+        self.program = launcher.start("inferometer", "serve", listen, *flags, env=env)
+        self.program.wait_until_ready(f"http://{self.address}/readyz")

@@ -1,0 +1,114 @@
+"""Starts programs on loopback, keeps their logs, and stops them."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# Ignores `http_proxy`, which has no business with loopback.
+_opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def get(url: str) -> str:
+    with _opener.open(url, timeout=30) as response:
+        body: bytes = response.read()
+    return body.decode()
+
+
+def free_address() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Program:
+    """A child process whose stdout and stderr go to one log file."""
+
+    def __init__(self, command: Sequence[str], log: Path, env: Mapping[str, str]) -> None:
+        self.name = command[0]
+        self._log = log
+        # A developer's own settings would send the tests' data to their back end.
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("OTEL_", "INFEROMETER_"))
+        }
+        with log.open("wb") as output:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env={**inherited, **env},
+            )
+
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def wait_for(self, what: str, probe: Callable[[], T | None], timeout: float = 60) -> T:
+        """Returns the first true value of `probe`, and gives up at once if the program exits."""
+        deadline = time.monotonic() + timeout
+        while True:
+            status = self._process.poll()
+            if found := probe():
+                return found
+            if status is not None:
+                raise AssertionError(f"{self.name} exited with {status} before {what}")
+            if time.monotonic() > deadline:
+                raise AssertionError(f"{self.name}: waited {timeout} s for {what}")
+            time.sleep(0.1)
+
+    def wait_for_line(self, pattern: str, timeout: float = 60) -> re.Match[str]:
+        line = re.compile(f"^{pattern}\n", re.MULTILINE)
+        return self.wait_for(f"the line {pattern!r}", lambda: line.search(self.log()), timeout)
+
+    def wait_until_ready(self, url: str) -> None:
+        def answers() -> bool:
+            try:
+                get(url)
+            except OSError:
+                return False
+            return True
+
+        self.wait_for(f"an answer at {url}", answers)
+
+    def send(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
+    def stop(self) -> int:
+        """Sends SIGTERM and returns the exit status."""
+        self._process.terminate()
+        return self._process.wait(timeout=60)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+
+class Launcher:
+    """Owns the programs of one test module, and a folder for their files."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.programs: list[Program] = []
+
+    def path(self, name: str) -> Path:
+        """A place for a file of the next program to start."""
+        return self._folder / f"{len(self.programs)}-{name}"
+
+    def start(self, *command: str, env: Mapping[str, str] | None = None) -> Program:
+        program = Program(command, self.path(f"{command[0]}.log"), env or {})
+        self.programs.append(program)
+        return program
+
+    def close(self) -> None:
+        for program in reversed(self.programs):
+            program.kill()
