@@ -71,7 +71,12 @@ fn run(options: &Options) -> Result<()> {
     controls.wait_for_stop();
 
     let logged = event_log.map_or(Ok(()), EventLog::close);
-    writeln!(stdout(), "\n{}", recorder::report())?;
+    let report = recorder::report();
+    if options.json {
+        writeln!(stdout(), "\nreport: {}", serde_json::to_string(&report)?)?;
+    } else {
+        writeln!(stdout(), "\n{report}")?;
+    }
     exporter.shutdown();
     logged.context("--event-log is incomplete")
 }

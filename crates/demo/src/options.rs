@@ -34,9 +34,13 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "64")]
     pub max_tokens: NonZeroUsize,
 
-    /// Log every event to this file, or with `-` to stderr
+    /// Append every event to this file, or with `-` to stderr
     #[arg(long, value_name = "FILE")]
     pub event_log: Option<PathBuf>,
+
+    /// Print the report as one line of JSON
+    #[arg(long)]
+    pub json: bool,
 
     /// The op that SIGUSR1 slows down, and the next SIGUSR1 restores
     #[arg(long, value_name = "OP")]

@@ -125,6 +125,17 @@ fn ctrl_c_stops_an_endless_run_and_prints_the_report() {
 }
 
 #[test]
+fn the_json_report_holds_a_cache_copy_for_each_layer_of_each_step() {
+    let mut demo = Demo::start(&["--requests=2", "--json"]);
+    let steps = demo.totals().output_tokens;
+    demo.signal("TERM");
+
+    let report: serde_json::Value = serde_json::from_str(&demo.line_after("report: ")).unwrap();
+    let layers = 2;
+    assert_eq!(report["transfers"][0]["count"], layers * steps, "{report}");
+}
+
+#[test]
 fn sigusr1_turns_the_slowdown_on_and_off() {
     let mut demo = Demo::start(&["--requests=1", "--slow-op=rope", "--slow-factor=3"]);
     demo.totals();
