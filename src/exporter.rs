@@ -14,17 +14,46 @@ use crate::store::Store;
 /// The tasks that serve and push one store. They run on the runtime that starts them.
 pub(crate) struct Outputs {
     store: Arc<Store>,
-    tasks: JoinSet<()>,
+    feeds: Tasks,
+    tasks: Tasks,
+}
+
+#[derive(Default)]
+struct Tasks {
+    running: JoinSet<()>,
     stop: CancellationToken,
+}
+
+impl Tasks {
+    fn spawn<T>(&mut self, task: impl FnOnce(CancellationToken) -> T)
+    where
+        T: Future<Output = ()> + Send + 'static,
+    {
+        self.running.spawn(task(self.stop.clone()));
+    }
+
+    async fn finish(mut self) {
+        self.stop.cancel();
+        while self.running.join_next().await.is_some() {}
+    }
 }
 
 impl Outputs {
     pub(crate) fn new(store: Arc<Store>) -> Self {
         Self {
             store,
-            tasks: JoinSet::new(),
-            stop: CancellationToken::new(),
+            feeds: Tasks::default(),
+            tasks: Tasks::default(),
         }
+    }
+
+    /// Starts a task that fills the store. At shutdown it is told to stop, and ends, before the
+    /// last push.
+    pub(crate) fn feed<T>(&mut self, task: impl FnOnce(CancellationToken) -> T)
+    where
+        T: Future<Output = ()> + Send + 'static,
+    {
+        self.feeds.spawn(task);
     }
 
     /// Serves `/metrics` and the other routes on `address`, and returns the address that it got.
@@ -32,8 +61,7 @@ impl Outputs {
         let listener = Listener::bind(address)?;
         let address = listener.local_addr();
         let routes = http::routes(Arc::clone(&self.store));
-        let serve = listener.serve(routes, Limits::default(), self.stop.clone());
-        self.tasks.spawn(serve);
+        (self.tasks).spawn(|stop| listener.serve(routes, Limits::default(), stop));
         Ok(address)
     }
 
@@ -43,16 +71,15 @@ impl Outputs {
         if let Some(pusher) = Pusher::from_env(&variable).map_err(Cause::Push)? {
             let (store, health) = (Arc::clone(&self.store), pusher.health());
             store.add_health(move || health.readings());
-            let push = pusher.run(move || store.snapshot(), self.stop.clone());
-            self.tasks.spawn(push);
+            (self.tasks).spawn(|stop| pusher.run(move || store.snapshot(), stop));
         }
         Ok(())
     }
 
     /// Closes the ports and makes the last push.
-    pub(crate) async fn shut_down(mut self) {
-        self.stop.cancel();
-        while self.tasks.join_next().await.is_some() {}
+    pub(crate) async fn shut_down(self) {
+        self.feeds.finish().await;
+        self.tasks.finish().await;
     }
 }
 

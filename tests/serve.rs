@@ -1,70 +1,15 @@
 //! `inferometer serve`, run as a user runs it.
 
+mod binary;
 mod scraper;
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 
+use binary::{Serve, inferometer, refusal, serve};
 use prometheus_client::encoding::prometheus_protobuf::prometheus_data_model::MetricFamily;
 use prost::Message;
 use scraper::{get, value};
-
-fn inferometer(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_inferometer"));
-    command.args(arguments).env_clear();
-    command
-}
-
-struct Serve {
-    process: Child,
-    address: SocketAddr,
-}
-
-impl Serve {
-    /// Stops reading the log once it has the address, as a `| head` would.
-    fn start(variables: &[(&str, &str)]) -> Self {
-        let mut process = inferometer(&["serve", "--listen", "127.0.0.1:0"])
-            .envs(variables.iter().copied())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut log = BufReader::new(process.stderr.take().unwrap()).lines();
-        let address = log.find_map(|line| {
-            let line = line.unwrap();
-            let (_, url) = line.split_once("serving http://")?;
-            url.strip_suffix("/metrics")?.parse().ok()
-        });
-        Self {
-            process,
-            address: address.expect("the address is logged"),
-        }
-    }
-
-    fn signal(&self, name: &str) {
-        let kill = format!("kill -{name} {}", self.process.id());
-        assert!(
-            Command::new("sh")
-                .args(["-c", &kill])
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-}
-
-impl Drop for Serve {
-    fn drop(&mut self) {
-        self.process.kill().ok();
-        self.process.wait().ok();
-    }
-}
-
-fn refusal(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    String::from_utf8(output.stderr).unwrap()
-}
 
 #[test]
 fn the_version_is_the_packages() {
@@ -77,7 +22,7 @@ fn the_version_is_the_packages() {
 fn a_taken_port_stops_start_up_and_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    let message = refusal(&mut inferometer(&["serve", "--listen", &address]));
+    let message = refusal(&mut serve(&["--listen", &address]));
     for part in ["--listen", &address, "in use", "choose another"] {
         assert!(message.contains(part), "{message}");
     }
@@ -86,7 +31,7 @@ fn a_taken_port_stops_start_up_and_is_named() {
 #[test]
 fn a_malformed_address_stops_start_up_and_shows_the_form() {
     for address in ["9464", "127.0.0.1", "127.0.0.1:99999", ""] {
-        let message = refusal(&mut inferometer(&["serve", "--listen", address]));
+        let message = refusal(&mut serve(&["--listen", address]));
         assert!(message.contains(&format!("{address:?}")), "{message}");
         assert!(message.contains("HOST:PORT"), "{message}");
     }
@@ -101,7 +46,7 @@ fn a_bad_variable_stops_start_up_and_is_named() {
     ] {
         let back_end = TcpListener::bind("127.0.0.1:0").unwrap();
         let endpoint = format!("http://{}", back_end.local_addr().unwrap());
-        let mut command = inferometer(&["serve", "--listen", "127.0.0.1:0"]);
+        let mut command = serve(&[]);
         command.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint);
         let message = refusal(command.env(name, bad));
         assert!(message.contains(name), "{message}");
@@ -110,7 +55,7 @@ fn a_bad_variable_stops_start_up_and_is_named() {
 
 #[test]
 fn the_front_page_links_every_route() {
-    let serve = Serve::start(&[]);
+    let serve = Serve::start(&[], &[]);
     let index = get(serve.address, "/", &[]).text();
     for route in ["metrics", "healthz", "readyz"] {
         assert!(index.contains(&format!("href=\"{route}\"")));
@@ -121,7 +66,7 @@ fn the_front_page_links_every_route() {
 
 #[test]
 fn it_reports_its_own_health() {
-    let serve = Serve::start(&[]);
+    let serve = Serve::start(&[], &[]);
     let page = get(serve.address, "/metrics", &[]).text();
     let build = format!(
         "inferometer_build_info{{version=\"{}\"}}",
@@ -139,7 +84,7 @@ fn it_reports_its_own_health() {
 
 #[test]
 fn each_format_comes_by_accept_with_or_without_gzip() {
-    let serve = Serve::start(&[]);
+    let serve = Serve::start(&[], &[]);
     let protobuf = "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; \
                     encoding=delimited";
     let openmetrics = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -171,11 +116,12 @@ fn each_format_comes_by_accept_with_or_without_gzip() {
 #[test]
 fn a_signal_is_a_clean_exit_even_with_a_request_half_sent() {
     for signal in ["TERM", "INT"] {
-        let mut serve = Serve::start(&[]);
+        let mut serve = Serve::start(&[], &[]);
         let mut stuck = TcpStream::connect(serve.address).unwrap();
         stuck.write_all(b"GET /metrics HT").unwrap();
         assert_eq!(get(serve.address, "/healthz", &[]).status, 200);
 
+        serve.close_log();
         serve.signal(signal);
         assert_eq!(serve.process.wait().unwrap().code(), Some(0));
     }
@@ -192,11 +138,14 @@ fn sigterm_makes_a_last_push() {
     let routes = axum::Router::new().route("/v1/metrics", accept);
     runtime.spawn(axum::serve(back_end, routes).into_future());
 
-    let mut serve = Serve::start(&[
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint),
-        ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
-        ("OTEL_METRIC_EXPORT_INTERVAL", "3600000"),
-    ]);
+    let mut serve = Serve::start(
+        &[],
+        &[
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"),
+            ("OTEL_METRIC_EXPORT_INTERVAL", "3600000"),
+        ],
+    );
     let first = pushes.recv_timeout(std::time::Duration::from_secs(60));
     first.expect("a push at start-up");
     let page = get(serve.address, "/metrics", &[]).text();

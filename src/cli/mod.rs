@@ -1,8 +1,9 @@
 //! The `inferometer` command. Each subcommand has a file of its own.
 
+mod running;
 mod serve;
 
-use std::{error::Error, io, process::ExitCode};
+use std::{io, process::ExitCode};
 
 use clap::Parser;
 
@@ -23,7 +24,7 @@ pub fn main() -> ExitCode {
         .log_internal_errors(false)
         .init();
 
-    let result: Result<ExitCode, Box<dyn Error>> = match command {
+    let result = match command {
         Command::Serve(serve) => serve.run(),
     };
     result.unwrap_or_else(|error| {

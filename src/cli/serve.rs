@@ -1,59 +1,60 @@
 //! `inferometer serve`: the exporter as a process of its own.
 
-use std::{error::Error, process::ExitCode, sync::Arc, thread};
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
-use tokio::signal::unix::{SignalKind, signal};
+use axum::Router;
 
-use crate::{exporter::Outputs, store::Store};
-
-/// An inference node has a hundred cores or more, and tokio would start a thread for each.
-const MAX_WORKERS: usize = 4;
+use super::running::{ExporterFlags, Failure, blame, is_off};
+use crate::http::{Limits, Listener};
+use crate::ingest::{self, Ingest};
+use crate::{config::Config, exporter::Outputs, store::Store};
 
 /// Run the exporter
 ///
-/// Serves /metrics, /healthz and /readyz. Set OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics over
-/// OTLP too. SIGTERM or Ctrl-C makes a last push and exits.
+/// Takes OTLP spans and the totals of recorders, and serves /metrics, /healthz and /readyz. Set
+/// OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics over OTLP too. SIGTERM or Ctrl-C makes a last
+/// push and exits.
 #[derive(clap::Args)]
 pub(super) struct Serve {
-    /// Where to serve /metrics; port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9464")]
-    listen: String,
+    #[command(flatten)]
+    exporter: ExporterFlags,
+
+    /// Where to take OTLP/gRPC, or "off"
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4317")]
+    otlp_grpc: String,
+
+    /// Where to take OTLP/HTTP and recorders, or "off"
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4318")]
+    otlp_http: String,
+
+    /// A YAML file with rules that rename or drop ops, and further identity labels
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 }
 
 impl Serve {
-    pub(super) fn run(self) -> Result<ExitCode, Box<dyn Error>> {
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(cores.min(MAX_WORKERS))
-            .enable_all()
-            .build()?;
-        let result = runtime.block_on(self.serve());
-        // A name look-up that hangs must not keep the process from exiting.
-        runtime.shutdown_background();
-        result.map(|()| ExitCode::SUCCESS)
+    pub(super) fn run(self) -> Result<ExitCode, Failure> {
+        (self.exporter).run(|store, outputs| self.start_ingest(store, outputs))?;
+        Ok(ExitCode::SUCCESS)
     }
 
-    async fn serve(self) -> Result<(), Box<dyn Error>> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
+    fn start_ingest(&self, store: &Arc<Store>, outputs: &mut Outputs) -> Result<(), Failure> {
+        let config = self.config.as_deref().map(Config::load).transpose();
+        let config = config.map_err(blame("--config"))?.unwrap_or_default();
+        let ingest = Ingest::new(Arc::clone(store), config.rules());
+        let grpc = Router::new();
+        let http = Router::new();
 
-        let store = Arc::new(Store::default());
-        #[cfg(target_os = "linux")]
-        store.add_source(crate::store::ProcessSource {
-            started: std::time::SystemTime::now(),
-        });
-        let mut outputs = Outputs::new(store);
-        let address =
-            (outputs.listen(&self.listen)).map_err(|error| format!("--listen: {error}"))?;
-        outputs.push()?;
-        tracing::info!("serving http://{address}/metrics");
-
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        for (flag, address, protocol, routes) in [
+            ("--otlp-grpc", &self.otlp_grpc, "OTLP/gRPC", grpc),
+            ("--otlp-http", &self.otlp_http, "OTLP/HTTP", http),
+        ] {
+            if !is_off(address) {
+                let listener = Listener::bind(address).map_err(blame(flag))?;
+                tracing::info!("taking {protocol} on {}", listener.local_addr());
+                outputs.feed(|stop| listener.serve(routes, Limits::default(), stop));
+            }
         }
-        tracing::info!("shutting down");
-        outputs.shut_down().await;
         Ok(())
     }
 }

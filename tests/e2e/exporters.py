@@ -46,5 +46,18 @@ class Serve(Exporter):
     ) -> None:
         self.address = free_address()
         listen = f"--listen={self.address}"
-        self.program = launcher.start("inferometer", "serve", listen, *flags, env=env)
-        self.program.wait_until_ready(f"http://{self.address}/readyz")
+        ingest = [
+            f"{flag}=127.0.0.1:0"
+            for flag in ("--otlp-grpc", "--otlp-http")
+            if not any(given.split("=")[0] == flag for given in flags)
+        ]
+        self.program = launcher.start("inferometer", "serve", listen, *ingest, *flags, env=env)
+        self.program.wait_for_line(r".* serving https?://\S+/metrics")
+
+    @property
+    def otlp_grpc(self) -> str:
+        return self.program.wait_for_line(r".* taking OTLP/gRPC on (\S+)")[1]
+
+    @property
+    def otlp_http(self) -> str:
+        return self.program.wait_for_line(r".* taking OTLP/HTTP on (\S+)")[1]
