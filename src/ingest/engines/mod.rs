@@ -1,0 +1,43 @@
+//! Turns the spans that describe a request into token latencies, stages and token counts.
+
+mod attributes;
+mod conventions;
+mod request;
+mod sglang;
+mod tensorrt_llm;
+mod tgi;
+mod vllm;
+
+use inferometer_model::Event;
+
+use super::span::{BadSpan, Span};
+use request::Account;
+
+/// Gives none for a span that is not its engine's, and is quick about it.
+type Reader = for<'a> fn(&Span<'a>) -> Result<Option<Account<'a>>, BadSpan>;
+
+/// The first to know a span reads it. TensorRT-LLM borrowed vLLM's span name, and every engine
+/// borrows some of the conventions' attributes.
+const READERS: &[Reader] = &[
+    tensorrt_llm::read,
+    vllm::read,
+    sglang::read,
+    tgi::read,
+    conventions::read,
+];
+
+/// Adds what `span` tells of a request to `events`, and returns the model that it names. A bad
+/// span adds nothing.
+pub(crate) fn read<'a>(
+    span: &Span<'a>,
+    events: &mut Vec<Event>,
+) -> Result<Option<&'a str>, BadSpan> {
+    for reader in READERS {
+        if let Some(account) = reader(span)? {
+            let model = attributes::model(span)?;
+            account.add_to(events, span.trace)?;
+            return Ok(model);
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,103 @@
+//! What a span tells of a request, in no engine's terms, and the events that follow from it.
+
+use std::time::Duration;
+
+use inferometer_model::{
+    Counter, Event, Latency, Name, Operation, Timing, TokenType, TraceContext,
+};
+
+use crate::ingest::span::BadSpan;
+
+/// How far a first token may lie past the end, since a span and its attributes are timed by
+/// different clocks.
+const CLOCK_SLACK: Duration = Duration::from_millis(1);
+
+/// All that one span tells.
+#[derive(Default)]
+pub(super) struct Account<'a> {
+    /// None where another span stands for the request.
+    pub(super) request: Option<Request<'a>>,
+    pub(super) stages: Vec<(&'static str, Option<Duration>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Request<'a> {
+    pub(super) operation: Option<&'a str>,
+    pub(super) provider: Option<&'a str>,
+    pub(super) duration: Duration,
+    pub(super) first_token: Option<Duration>,
+    pub(super) input_tokens: Option<u32>,
+    pub(super) output_tokens: Option<u32>,
+    /// The output tokens are a sum over sequences that were generated side by side.
+    pub(super) is_parallel: bool,
+    pub(super) error: Option<Name>,
+}
+
+impl Account<'_> {
+    pub(super) fn add_to(
+        self,
+        events: &mut Vec<Event>,
+        trace: Option<TraceContext>,
+    ) -> Result<(), BadSpan> {
+        if let Some(request) = self.request {
+            request.add_to(events, trace)?;
+        }
+        events.extend(self.stages.into_iter().filter_map(|(stage, duration)| {
+            Some(latency(Latency::Stage(stage.into()), duration?, trace))
+        }));
+        Ok(())
+    }
+}
+
+impl Request<'_> {
+    fn add_to(self, events: &mut Vec<Event>, trace: Option<TraceContext>) -> Result<(), BadSpan> {
+        if let Some(first) = self.first_token
+            && first > self.duration + CLOCK_SLACK
+        {
+            let problem = format!("{first:?} is longer than the request, {:?}", self.duration);
+            return Err(BadSpan::attribute("time to first token", problem));
+        }
+
+        let operation = Operation {
+            name: self.operation.map(Name::new),
+            provider: self.provider.map(Name::new),
+        };
+        // Engines time the "first token" of an embedding too.
+        if let Some(first) = self.first_token.filter(|_| self.generates()) {
+            let key = Latency::FirstToken(operation.clone());
+            events.push(latency(key, first, trace));
+        }
+        if let Some(each) = self.per_output_token() {
+            let key = Latency::PerOutputToken(operation.clone());
+            events.push(latency(key, each, trace));
+        }
+        let key = Latency::Request(operation, self.error);
+        events.push(latency(key, self.duration, trace));
+
+        for (kind, tokens) in [
+            (TokenType::Input, self.input_tokens),
+            (TokenType::Output, self.output_tokens),
+        ] {
+            events.extend(tokens.map(|count| Event::Count(Counter::Tokens(kind), count.into())));
+        }
+        Ok(())
+    }
+
+    fn generates(&self) -> bool {
+        self.output_tokens != Some(0) && self.operation != Some("embeddings")
+    }
+
+    fn per_output_token(&self) -> Option<Duration> {
+        if self.error.is_some() || self.is_parallel {
+            return None;
+        }
+        let decoding = self.duration.checked_sub(self.first_token?)?;
+        decoding.checked_div(self.output_tokens?.checked_sub(1)?)
+    }
+}
+
+fn latency(key: Latency, duration: Duration, trace: Option<TraceContext>) -> Event {
+    let mut timing = Timing::from(duration);
+    timing.trace = trace;
+    Event::Latency(key, timing)
+}

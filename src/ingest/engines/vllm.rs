@@ -1,0 +1,49 @@
+//! vLLM: one `llm_request` span for each finished request.
+
+use super::{
+    attributes::{self, DECODE, PREFILL, QUEUE, seconds},
+    request::Account,
+};
+use crate::ingest::span::{BadSpan, Span, Value};
+
+/// `time_in_model_inference` is left out, as the sum of prefill and decode. The last three come
+/// from the V0 engine under `--collect-detailed-traces`.
+const STAGES: &[(&str, &str)] = &[
+    ("queue", QUEUE),
+    ("prefill", PREFILL),
+    ("decode", DECODE),
+    ("scheduler", "gen_ai.latency.time_in_scheduler"),
+    ("model_forward", "gen_ai.latency.time_in_model_forward"),
+    ("model_execute", "gen_ai.latency.time_in_model_execute"),
+];
+
+pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> {
+    // Gateways use the name too, but not these attributes.
+    let is_vllm =
+        || span.scope.starts_with("vllm") || attributes::has_prefix(span, "gen_ai.latency.");
+    if span.name != "llm_request" || !is_vllm() {
+        return Ok(None);
+    }
+
+    let mut request = attributes::request(span, Some("vllm"))?;
+    request.operation = request.operation.or_else(|| operation(span));
+    request.is_parallel = span.attributes.count("gen_ai.usage.num_sequences")? > Some(1);
+    let stage = |&(stage, key)| Ok((stage, seconds(span, key)?));
+    Ok(Some(Account {
+        request: Some(request),
+        stages: STAGES.iter().map(stage).collect::<Result<_, _>>()?,
+    }))
+}
+
+/// The OpenAI server starts a request's id with a mark of its route.
+fn operation(span: &Span) -> Option<&'static str> {
+    let Value::Text(id) = span.attributes.get("gen_ai.request.id")? else {
+        return None;
+    };
+    match id.split_once('-')?.0 {
+        "chatcmpl" => Some("chat"),
+        "cmpl" => Some("text_completion"),
+        "embd" => Some("embeddings"),
+        _ => None,
+    }
+}

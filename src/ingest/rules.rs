@@ -1,0 +1,78 @@
+//! What the operator has said about names and labels.
+
+use std::borrow::Cow;
+
+use inferometer_model::{Identity, Name, fold};
+use regex::Regex;
+
+/// What becomes of the names that `pattern` matches.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    /// Anchored at both ends.
+    pub(crate) pattern: Regex,
+    pub(crate) action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    /// To this name, in which `${1}` stands for a group of the pattern.
+    Rename(String),
+    Drop,
+    /// As it is, unfolded.
+    Keep,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Rules {
+    ops: Vec<Rule>,
+    identity_labels: Vec<String>,
+}
+
+impl Rules {
+    pub(crate) fn new(ops: Vec<Rule>, identity_labels: Vec<String>) -> Self {
+        Self {
+            ops,
+            identity_labels,
+        }
+    }
+
+    /// The op that a span called `name` counts as, or none if it is to be dropped.
+    ///
+    /// A rule may match the name as it was sent or as a scrape would show it, since an operator
+    /// may have either before them.
+    pub(crate) fn span_op(&self, name: &str) -> Option<Name> {
+        let (sent, folded) = (name.trim(), fold(name));
+        let spellings = [sent, &folded];
+        let spellings = &spellings[..if sent == folded { 1 } else { 2 }];
+        for rule in &self.ops {
+            if let Some(name) = spellings.iter().find(|name| rule.pattern.is_match(name)) {
+                return rule.apply(name, sent);
+            }
+        }
+        Some(Name::new(&folded))
+    }
+
+    /// The same for a recorder's op, whose name its author chose and which is not folded.
+    pub(crate) fn recorded_op(&self, name: &Name) -> Option<Name> {
+        match self.ops.iter().find(|rule| rule.pattern.is_match(name)) {
+            Some(rule) => rule.apply(name, name),
+            None => Some(name.clone()),
+        }
+    }
+
+    /// Whether the resource attribute `key` becomes a label.
+    pub(crate) fn is_identity(&self, key: &str) -> bool {
+        Identity::STANDARD.contains(&key) || self.identity_labels.iter().any(|label| label == key)
+    }
+}
+
+impl Rule {
+    fn apply(&self, matched: &str, sent: &str) -> Option<Name> {
+        let name = match &self.action {
+            Action::Rename(to) => self.pattern.replace(matched, to.as_str()),
+            Action::Drop => return None,
+            Action::Keep => Cow::Borrowed(sent),
+        };
+        Some(Name::new(&name))
+    }
+}
