@@ -19,13 +19,20 @@
 
 #[doc(hidden)]
 pub mod cli;
+mod config;
 mod embed;
 mod error;
 mod export;
 mod exporter;
 mod http;
+mod ingest;
 mod store;
 
 pub use embed::{Attached, Exporter, attach, embed};
 pub use error::Error;
 pub use inferometer_recorder as recorder;
+
+/// The manual's examples run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/recorder.md")]
+struct RecorderManual;

@@ -3,24 +3,26 @@
 #[cfg(target_os = "linux")]
 mod process;
 mod recorder;
+mod services;
 mod source;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Instant, SystemTime};
 
-use inferometer_model::{Event, Identity, Reading, Service, Snapshot, Totals, catalogue};
+use inferometer_model::{Event, Identity, Reading, Snapshot, catalogue};
 
 #[cfg(target_os = "linux")]
 pub(crate) use process::ProcessSource;
 pub(crate) use recorder::RecorderSource;
+pub(crate) use services::Limits;
+use services::Services;
 pub(crate) use source::{Source, SourceError};
 
 type Health = Box<dyn Fn() -> Vec<Reading> + Send>;
 
 #[derive(Default)]
 pub(crate) struct Store {
-    services: Mutex<BTreeMap<Identity, Service>>,
+    services: Mutex<Services>,
     /// Held while a snapshot is made, and taken before `services`.
     polls: Mutex<Polls>,
 }
@@ -35,6 +37,13 @@ struct Polls {
 }
 
 impl Store {
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self {
+            services: Mutex::new(Services::new(limits)),
+            polls: Mutex::default(),
+        }
+    }
+
     /// Has `source` polled for each snapshot.
     pub(crate) fn add_source(&self, source: impl Source + 'static) {
         lock(&self.polls).sources.push(Box::new(source));
@@ -45,25 +54,20 @@ impl Store {
         lock(&self.polls).health.push(Box::new(readings));
     }
 
-    /// Adds `events` to a service's totals. A snapshot has all of them or none.
+    /// Adds `events` to a service's totals. A snapshot has all of them or none. Even no events show
+    /// that the service is alive.
     pub(crate) fn record(
         &self,
         identity: &Identity,
         events: impl IntoIterator<Item = Event>,
         now: SystemTime,
     ) {
-        let mut events = events.into_iter().peekable();
-        if events.peek().is_none() {
-            return;
-        }
-        let mut services = lock(&self.services);
-        let service = match services.get_mut(identity) {
-            Some(service) => service,
-            None => (services.entry(identity.clone()))
-                .or_insert_with(|| Service::new(identity.clone(), now, Totals::default())),
-        };
-        let totals = Arc::make_mut(&mut service.totals);
-        events.for_each(|event| totals.record(event, now));
+        lock(&self.services).record(identity, events, now);
+    }
+
+    /// Removes every gauge, for a source that is about to record those that still hold.
+    pub(crate) fn clear_gauges(&self) {
+        lock(&self.services).clear_gauges();
     }
 
     /// Everything recorded before this call. It blocks while the sources are polled, and callers
@@ -91,23 +95,21 @@ impl Store {
         }
         readings.extend(polls.health.iter().flat_map(|health| health()));
 
-        let services: Vec<Service> = lock(&self.services).values().cloned().collect();
-        // Read after the totals, so that no series starts later than its snapshot.
+        let mut services = lock(&self.services);
+        // Read under the lock, so that no series starts later than its snapshot.
         let now = SystemTime::now();
-        let series: usize = services.iter().map(|service| service.totals.len()).sum();
-        readings.extend([
-            Reading::new(&catalogue::EXPORTER_BUILD, now, 1.0)
-                .with("version", env!("CARGO_PKG_VERSION")),
-            Reading::new(&catalogue::EXPORTER_SERIES, now, series as f64),
-        ]);
-        let mut snapshot = Snapshot::new(now, services);
+        services.expire(now);
+        readings.extend(services.health());
+        let build = Reading::new(&catalogue::EXPORTER_BUILD, now, 1.0);
+        readings.push(build.with("version", env!("CARGO_PKG_VERSION")));
+        let mut snapshot = Snapshot::new(now, services.all());
         snapshot.readings = readings;
         snapshot
     }
 }
 
 /// Each event is applied whole, so what a panicking thread leaves behind is still worth serving.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -61,6 +61,9 @@ pub enum Latency {
 }
 
 impl Latency {
+    /// The error type of a request that was given up half-way, as by a client that hung up.
+    pub const CANCELLED: &str = "cancelled";
+
     /// The layout of this series' histogram.
     pub fn layout(&self) -> Layout {
         match self {

@@ -17,6 +17,7 @@
 pub mod catalogue;
 mod event;
 mod family;
+mod fold;
 mod grid;
 mod histogram;
 mod identity;
@@ -27,9 +28,12 @@ mod op;
 pub mod report;
 mod snapshot;
 mod totals;
+#[doc(hidden)]
+pub mod wire;
 
 pub use event::{Call, Event, Launch, Route, Timing};
 pub use family::{Family, Point, Value};
+pub use fold::fold;
 pub use grid::{Grid, Layout, MAX_DURATION};
 pub use histogram::{Exemplar, Histogram, TraceContext};
 pub use identity::Identity;

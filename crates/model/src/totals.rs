@@ -8,15 +8,13 @@ use crate::{
     Counter, DropReason, Event, Exemplar, Gauge, Histogram, Latency, MAX_DURATION, OpKey, OpTotals,
 };
 
-/// One series' value, with the times that bound it.
+/// One series' value, with its start.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Row<V> {
     /// When it started from zero.
     pub since: SystemTime,
-    /// When an event last reached it.
-    pub updated: SystemTime,
-    /// What has been counted in between.
+    /// What has been counted from then on.
     pub value: V,
 }
 
@@ -41,24 +39,30 @@ impl<K: Hash + Eq, V> Table<K, V> {
         self.rows().map(|(key, row)| (key, &row.value))
     }
 
-    /// Every series with its value and times.
+    /// Every series with its value and start.
     pub fn rows(&self) -> impl Iterator<Item = (&K, &Row<V>)> {
         self.0.iter()
     }
 
-    fn update(&mut self, key: K, now: SystemTime, zero: impl FnOnce() -> V) -> &mut V {
-        let row = self.0.entry(key);
-        let row = row.or_insert_with(|| Row {
-            since: now,
-            updated: now,
-            value: zero(),
-        });
-        row.updated = now;
-        &mut row.value
+    /// The number of series.
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
-    fn expire(&mut self, before: SystemTime) {
-        self.0.retain(|_, row| row.updated >= before);
+    /// Whether there is none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn update(&mut self, key: K, since: SystemTime, zero: impl FnOnce() -> V) -> &mut V {
+        &mut self
+            .0
+            .entry(key)
+            .or_insert_with(|| Row {
+                since,
+                value: zero(),
+            })
+            .value
     }
 
     fn into_events(self, event: fn(K, V) -> Event) -> impl Iterator<Item = Event> {
@@ -139,20 +143,12 @@ impl Totals {
 
     /// The number of label sets.
     pub fn len(&self) -> usize {
-        self.ops.0.len() + self.latencies.0.len() + self.counters.0.len() + self.gauges.0.len()
+        self.ops.len() + self.latencies.len() + self.counters.len() + self.gauges.len()
     }
 
     /// Whether there is no series at all.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
-    }
-
-    /// Removes the series that no event has reached since `before`.
-    pub fn expire(&mut self, before: SystemTime) {
-        self.ops.expire(before);
-        self.latencies.expire(before);
-        self.counters.expire(before);
-        self.gauges.expire(before);
     }
 
     /// One event for each series, which together add these totals to others.

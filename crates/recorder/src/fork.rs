@@ -3,15 +3,15 @@
 //! Only the forking thread lives on in the child, so a lock that another held would never be
 //! released. The forking thread therefore holds them all across the fork.
 
-#![allow(unsafe_code, reason = "registers handlers with the C library")]
-
 use std::cell::Cell;
 use std::sync::{Arc, MutexGuard, Once, RwLockWriteGuard};
 
 use crate::switch::Flag;
-use crate::{collector, gauge, log, recent, registry, shard, thread};
+use crate::{collector, gauge, log, os, recent, registry, sender, shard, thread};
 
+/// In the order that they are taken.
 struct Held {
+    sender: MutexGuard<'static, sender::Control>,
     collector: MutexGuard<'static, collector::Collector>,
     log: RwLockWriteGuard<'static, Option<Arc<log::Queue>>>,
     registry: MutexGuard<'static, registry::Registry>,
@@ -24,15 +24,13 @@ thread_local! {
 
 pub(crate) fn install() {
     static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| {
-        // SAFETY: the handlers are plain functions that take no arguments and do not unwind.
-        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-    });
+    INSTALL.call_once(|| os::at_fork(before, in_parent, in_child));
 }
 
 extern "C" fn before() {
     let _ = HELD.try_with(|held| {
         held.set(Some(Held {
+            sender: sender::lock(),
             collector: collector::lock(),
             log: log::lock(),
             registry: registry::lock(),
@@ -49,6 +47,7 @@ extern "C" fn in_child() {
     let Ok(Some(mut held)) = HELD.try_with(Cell::take) else {
         return;
     };
+    held.sender.forget_parent();
     Flag::Log.clear();
     std::mem::forget(held.log.take());
     *held.pool = shard::Pool::default();

@@ -23,20 +23,21 @@
 //!
 //! Recording returns nothing and cannot fail. Once a thread has used an op in a phase, it takes no
 //! lock and allocates nothing: each thread writes its own cells, and whoever asks for a
-//! [`snapshot`] adds them up.
+//! [`snapshot`] adds them up. [`start`] in place of [`enable`] also sends them to an exporter.
 
 mod cell;
 mod clock;
 mod collector;
-#[cfg(unix)]
 mod fork;
 mod gauge;
 mod log;
 mod named;
 mod op;
+mod os;
 mod recent;
 mod registry;
 mod request;
+mod sender;
 mod shard;
 mod site;
 mod span;
@@ -53,6 +54,7 @@ pub use named::{begin, end, instant};
 pub use op::Op;
 pub use recent::{keep_recent_ops, recent_report};
 pub use request::{Request, RequestKind};
+pub use sender::{flush, start};
 #[doc(hidden)]
 pub use site::Site;
 pub use span::{OwnedSpan, Span};

@@ -149,7 +149,6 @@ pub(crate) fn lock() -> MutexGuard<'static, Registry> {
 
 impl Registry {
     fn new() -> Self {
-        #[cfg(unix)]
         crate::fork::install();
         let mut registry = Self {
             entries: Vec::new(),

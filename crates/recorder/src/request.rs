@@ -178,7 +178,7 @@ impl Drop for Request {
         self.end(Some(if std::thread::panicking() {
             "panic"
         } else {
-            "cancelled"
+            Latency::CANCELLED
         }));
     }
 }

@@ -45,7 +45,6 @@ pub(crate) fn ops_are_tapped() -> bool {
 pub fn enable() {
     crate::clock::calibrate();
     crate::collector::lock().mark_start();
-    #[cfg(unix)]
     crate::fork::install();
     Flag::Enabled.set();
 }

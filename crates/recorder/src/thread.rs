@@ -9,7 +9,7 @@ use crate::clock::Ticks;
 use crate::registry::{Id, Slot};
 use crate::shard::{self, Shard};
 use crate::switch::{self, Flag};
-use crate::{log, recent};
+use crate::{log, recent, sender};
 
 /// Has no destructor, so reaching it needs no check and works even while the thread exits.
 pub(crate) struct Thread {
@@ -66,6 +66,8 @@ pub(crate) fn with_cell<T>(slot: Slot, write: impl FnOnce(&Cell) -> T) -> T {
     if let Some(shard) = THREAD.with(|thread| thread.shard.get()) {
         return write(shard.cell(slot));
     }
+    // This is also where a forked child first records.
+    sender::lock().resume();
     let shard = shard::lock().take();
     let result = write(shard.cell(slot));
     // The lease is gone if another thread-local's destructor is recording.

@@ -88,10 +88,17 @@ fn counter(totals: &Totals, key: Counter) -> Option<u64> {
 fn throughput(totals: &Totals, elapsed: Option<f64>) -> Option<Throughput> {
     let requests = count(totals, |key| matches!(key, Latency::Request(..)));
     let output_tokens = counter(totals, Counter::Tokens(TokenType::Output));
+    let ended_early = |cancelled: bool| {
+        count(totals, |key| match key {
+            Latency::Request(_, Some(error)) => (**error == *Latency::CANCELLED) == cancelled,
+            _ => false,
+        })
+    };
     let rate = |count: u64| ratio(count as f64, elapsed?);
     (requests > 0 || output_tokens > Some(0)).then(|| Throughput {
         requests,
-        failed_requests: count(totals, |key| matches!(key, Latency::Request(_, Some(_)))),
+        failed_requests: ended_early(false),
+        cancelled_requests: ended_early(true),
         input_tokens: counter(totals, Counter::Tokens(TokenType::Input)),
         output_tokens,
         requests_per_second: rate(requests),

@@ -81,8 +81,10 @@ pub struct Summary {
 pub struct Throughput {
     /// Requests that have ended.
     pub requests: u64,
-    /// Those of them that failed or were cancelled.
+    /// Those of them that failed.
     pub failed_requests: u64,
+    /// Those of them that were given up half-way.
+    pub cancelled_requests: u64,
     /// Prompt tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_tokens: Option<u64>,

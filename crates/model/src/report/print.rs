@@ -40,10 +40,10 @@ impl Report {
             return Ok(());
         };
         let parts = [
-            Some(format!(
-                "{} requests, {} failed",
-                served.requests, served.failed_requests
-            )),
+            Some(format!("{} requests", served.requests)),
+            (served.failed_requests > 0).then(|| format!("{} failed", served.failed_requests)),
+            (served.cancelled_requests > 0)
+                .then(|| format!("{} cancelled", served.cancelled_requests)),
             served
                 .input_tokens
                 .map(|tokens| format!("{tokens} tokens in")),

@@ -16,7 +16,7 @@ use crate::cell::Sample;
 use crate::clock::{self, Ticks};
 use crate::registry::Slot;
 use crate::switch::Flag;
-use crate::thread;
+use crate::{os, thread};
 
 const MAX_NOTE: usize = 200;
 const QUEUE_LEN: usize = 16_384;
@@ -146,9 +146,9 @@ impl EventLog {
         });
         let (done, outcome) = mpsc::channel();
         let source = Arc::clone(&queue);
-        std::thread::Builder::new()
-            .name("inferometer-log".into())
-            .spawn(move || done.send(write_until_closed(&source, writer)))?;
+        os::spawn("inferometer-log", move || {
+            _ = done.send(write_until_closed(&source, writer))
+        })?;
         *open = Some(queue);
         Flag::Log.set();
         Ok(Self {

@@ -87,7 +87,15 @@ fn requests_that_end_early_keep_their_tokens_and_name_the_cause() {
     errors.sort_unstable();
     assert_eq!(errors, [("cancelled", 1), ("panic", 1), ("timeout", 2)]);
     let report = recorder::report();
-    assert_eq!(report.throughput.unwrap().output_tokens, Some(2));
+    let served = report.throughput.unwrap();
+    assert_eq!(
+        (
+            served.output_tokens,
+            served.failed_requests,
+            served.cancelled_requests
+        ),
+        (Some(2), 3, 1)
+    );
     assert_eq!((report.time_per_output_token, in_flight()), (None, 0.0));
 }
 

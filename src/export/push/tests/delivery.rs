@@ -215,7 +215,7 @@ async fn deltas_across_an_outage_tile_time_and_sum_to_the_totals() {
 async fn a_series_that_starts_again_is_not_subtracted_from_its_predecessor() {
     let work = |totals: &mut Totals, second| match second {
         0 => generate(totals, 5, second),
-        4 => totals.expire(at(second)),
+        4 => *totals = Default::default(),
         7 => generate(totals, 8, second),
         _ => {}
     };
@@ -227,7 +227,7 @@ async fn a_series_that_starts_again_is_not_subtracted_from_its_predecessor() {
 async fn series_that_end_in_an_outage_still_arrive() {
     let work = |totals: &mut Totals, second| match second {
         0 | 15 | 25 | 300 | 600 => generate(totals, 10, second),
-        200 | 500 => totals.expire(at(second)),
+        200 | 500 => *totals = Default::default(),
         _ => {}
     };
     let run = run(&[EVERY_10_S, DELTA], 905, work, down(5.0, 800.0)).await;
@@ -239,7 +239,7 @@ async fn series_that_end_in_an_outage_still_arrive() {
 async fn the_backlog_is_bounded_and_what_does_not_fit_is_counted() {
     let work = |totals: &mut Totals, second| {
         if second % 60 == 0 && second < 720 {
-            totals.expire(at(second));
+            *totals = Default::default();
             add_stages(totals, second * 100, 3000, second);
         }
     };

@@ -1,0 +1,142 @@
+//! The thread that sends totals to `inferometer serve`, and what starts and flushes it.
+
+mod http;
+mod outbox;
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use crate::{Feed, os};
+use http::{Exporter, Failure};
+use outbox::Outbox;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// How often a flush tries again, since a batch or its answer may be lost on the way.
+const FLUSH_ATTEMPTS: usize = 3;
+
+struct Flush {
+    is_last: bool,
+    delivered: SyncSender<bool>,
+}
+
+pub(crate) struct Control {
+    /// Set by [`start`], and kept across a fork.
+    settings: Option<Arc<(Exporter, Feed)>>,
+    /// The way to this process's thread.
+    flushes: Option<mpsc::Sender<Flush>>,
+}
+
+pub(crate) fn lock() -> MutexGuard<'static, Control> {
+    static CONTROL: Mutex<Control> = Mutex::new(Control {
+        settings: None,
+        flushes: None,
+    });
+    crate::lock(&CONTROL)
+}
+
+impl Control {
+    /// Starts the thread if one is wanted and this process has none.
+    pub(crate) fn resume(&mut self) {
+        let Some(settings) = self.settings.clone().filter(|_| self.flushes.is_none()) else {
+            return;
+        };
+        let (flushes, requests) = mpsc::channel();
+        self.flushes = Some(flushes);
+        if let Err(error) = os::spawn("inferometer", move || {
+            run(&settings.0, &settings.1, &requests)
+        }) {
+            warn(format_args!("cannot start the thread that sends: {error}"));
+        }
+    }
+
+    /// The parent's thread is not in a forked child. Its channel may be in mid-use, so it stays.
+    pub(crate) fn forget_parent(&mut self) {
+        std::mem::forget(self.flushes.take());
+    }
+}
+
+/// Turns recording on, and sends the totals to `inferometer serve` each second and at exit.
+///
+/// They go to `INFEROMETER_ENDPOINT`, by default `http://127.0.0.1:4318`, with `INFEROMETER_TOKEN`
+/// if that is set. While the exporter is away they wait, merged, and one line on standard error
+/// says so. Calling this again only turns recording on.
+pub fn start() {
+    crate::enable();
+    let mut control = lock();
+    if control.settings.is_none() {
+        match Exporter::from_env() {
+            Ok(exporter) => control.settings = Some(Arc::new((exporter, Feed::new()))),
+            Err(error) => return warn(format_args!("{error}; nothing will be sent")),
+        }
+        os::at_exit(at_exit);
+    }
+    control.resume();
+}
+
+/// Sends what has been recorded now, and says whether the exporter took it within half a second.
+///
+/// A normal exit does this by itself. Call it before one that runs no exit handlers, such as
+/// `_exit` or `exec`.
+pub fn flush() -> bool {
+    request_flush(false)
+}
+
+extern "C" fn at_exit() {
+    request_flush(true);
+}
+
+fn request_flush(is_last: bool) -> bool {
+    let Some(flushes) = lock().flushes.clone() else {
+        return false;
+    };
+    let (delivered, outcome) = mpsc::sync_channel(1);
+    flushes.send(Flush { is_last, delivered }).is_ok()
+        && outcome.recv_timeout(FLUSH_TIMEOUT) == Ok(true)
+}
+
+fn run(exporter: &Exporter, feed: &Feed, flushes: &Receiver<Flush>) {
+    let mut outbox = Outbox::new(instance());
+    let mut has_warned = false;
+    let mut send = |is_last| {
+        let collect = || (crate::identity(), feed.take());
+        let result = outbox.send(collect, is_last, |body| exporter.post(body));
+        if let Err(failure) = &result
+            && !std::mem::replace(&mut has_warned, true)
+        {
+            warn(format_args!("{}", exporter.explain(failure)));
+        }
+        result
+    };
+
+    let mut due = Instant::now() + INTERVAL;
+    loop {
+        match flushes.recv_timeout(due.saturating_duration_since(Instant::now())) {
+            Ok(flush) => {
+                let mut attempts = (0..FLUSH_ATTEMPTS).map(|_| send(flush.is_last));
+                let outcome =
+                    attempts.find(|result| !matches!(result, Err(Failure::Unanswered(_))));
+                let _ = flush.delivered.send(matches!(outcome, Some(Ok(()))));
+                if flush.is_last {
+                    return;
+                }
+            }
+            Err(RecvTimeoutError::Timeout) => {
+                due = Instant::now() + INTERVAL;
+                let _ = send(false);
+            }
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}
+
+fn instance() -> u64 {
+    getrandom::u64()
+        .unwrap_or_else(|_| crate::clock::Ticks::now().0 ^ u64::from(std::process::id()) << 40)
+}
+
+fn warn(message: std::fmt::Arguments<'_>) {
+    os::write_to_stderr(&format!("inferometer: {message}\n"));
+}

@@ -1,0 +1,114 @@
+//! The totals that recorders in other processes send, counted once however often they arrive.
+
+mod instances;
+
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use axum::extract::{Request, State};
+use axum::{Router, http::StatusCode, routing::post};
+use inferometer_model::wire::{self, Batch, DecodeError};
+use inferometer_model::{Event, Reading};
+
+use super::Ingest;
+use crate::store::{Source, SourceError, Store, lock};
+use instances::Instances;
+
+const SOURCE: &str = "recorder";
+const MALFORMED: &str = "malformed_batch";
+const UNKNOWN_VERSION: &str = "unknown_batch_version";
+const UNKNOWN_SERIES: &str = "unknown_series";
+const TOO_MANY_GAUGES: &str = "too_many_gauges";
+
+#[derive(Clone)]
+struct Recorders {
+    ingest: Arc<Ingest>,
+    instances: Arc<Mutex<Instances>>,
+}
+
+/// The recorders' route. Its clones share their state, so make it once for all listeners.
+pub(crate) fn routes(ingest: Arc<Ingest>) -> Router {
+    ingest.health.count_accepted(SOURCE, 0);
+    for reason in [MALFORMED, UNKNOWN_VERSION, UNKNOWN_SERIES, TOO_MANY_GAUGES] {
+        ingest.health.count_dropped(reason, 0);
+    }
+    let instances = Arc::default();
+    ingest.store.add_source(Gauges(Arc::clone(&instances)));
+    let recorders = Recorders { ingest, instances };
+    Router::new()
+        .route(wire::PATH, post(receive))
+        .with_state(recorders)
+}
+
+async fn receive(State(recorders): State<Recorders>, request: Request) -> (StatusCode, String) {
+    let Ok(body) = axum::body::to_bytes(request.into_body(), 8 << 20).await else {
+        return (StatusCode::PAYLOAD_TOO_LARGE, String::new());
+    };
+    match recorders.take(&body, SystemTime::now()) {
+        Ok(()) => (StatusCode::OK, String::new()),
+        Err(error) => (StatusCode::BAD_REQUEST, error.to_string()),
+    }
+}
+
+impl Recorders {
+    fn take(&self, body: &[u8], now: SystemTime) -> Result<(), DecodeError> {
+        let Ingest {
+            store,
+            rules,
+            health,
+            ..
+        } = &*self.ingest;
+        let (batch, unknown) = Batch::decode(body).inspect_err(|error| {
+            let is_newer = matches!(error, DecodeError::Version(_));
+            health.count_dropped(if is_newer { UNKNOWN_VERSION } else { MALFORMED }, 1);
+        })?;
+        let identity = batch.identity.only(|key| rules.is_identity(key));
+        let (mut sums, mut levels) = (Vec::new(), Vec::new());
+        for mut event in batch.events {
+            if let Some(name) = event.op_name_mut() {
+                let Some(renamed) = rules.recorded_op(name) else {
+                    continue;
+                };
+                *name = renamed;
+            }
+            match event {
+                Event::Level(gauge, level) => levels.push((gauge, level)),
+                sum => sums.push(sum),
+            }
+        }
+
+        // Held until the totals are in, so that a retry is not acknowledged before they are.
+        let mut instances = lock(&self.instances);
+        if instances.admit(batch.instance, batch.sequence, batch.is_last, now) {
+            store.record(&identity, sums, now);
+            if !batch.is_last && !instances.hold(batch.instance, identity, levels, now) {
+                health.count_dropped(TOO_MANY_GAUGES, 1);
+            }
+            health.count_accepted(SOURCE, 1);
+            health.count_dropped(UNKNOWN_SERIES, unknown);
+        }
+        Ok(())
+    }
+}
+
+/// Gives each snapshot the gauges of the processes that are still there.
+struct Gauges(Arc<Mutex<Instances>>);
+
+impl Source for Gauges {
+    fn name(&self) -> &'static str {
+        "recorders"
+    }
+
+    fn poll(&mut self, store: &Store, now: SystemTime) -> Result<Vec<Reading>, SourceError> {
+        let mut instances = lock(&self.0);
+        instances.expire(now);
+        store.clear_gauges();
+        for (identity, (heard, levels)) in instances.levels() {
+            let events = levels
+                .into_iter()
+                .map(|(gauge, level)| Event::Level(gauge, level));
+            store.record(identity, events, heard);
+        }
+        Ok(Vec::new())
+    }
+}

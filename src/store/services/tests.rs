@@ -1,0 +1,178 @@
+use std::time::UNIX_EPOCH;
+
+use inferometer_model::{Call, EventType, Gauge, Gpu, Latency, OpKey, Operation};
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+use super::*;
+
+const MS: Duration = Duration::from_millis(1);
+
+fn services(max_series: usize) -> Services {
+    let ttl = Some(Duration::from_secs(60));
+    Services::new(Limits { max_series, ttl })
+}
+
+fn at(seconds: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+fn named(service: &str) -> Identity {
+    Identity::default().with_service(service)
+}
+
+fn copy(name: &str, gpu: u32) -> Event {
+    let mut call = Call::new(MS);
+    call.bytes = Some(10);
+    Event::Op(OpKey::new(name, EventType::H2d, Gpu::Index(gpu)), call)
+}
+
+fn junk(names: usize) -> impl Iterator<Item = Event> {
+    (0..names).map(|n| copy(&format!("junk {n}"), 3))
+}
+
+/// Each op's calls, by service, op and GPU.
+fn calls(services: &Services) -> BTreeMap<(String, String, Gpu), u64> {
+    let mut calls = BTreeMap::new();
+    for service in services.all() {
+        let name = service.identity.get(Identity::SERVICE).unwrap();
+        for (key, op) in service.totals.ops.iter() {
+            let row = (name.into(), key.name.to_string(), key.device.gpu);
+            *calls.entry(row).or_default() += op.durations.count();
+        }
+    }
+    calls
+}
+
+fn calls_of(services: &Services, service: &str, op: &str, gpu: u32) -> Option<u64> {
+    calls(services).remove(&(service.into(), op.into(), Gpu::Index(gpu)))
+}
+
+#[test]
+fn a_flood_of_names_overflows_with_its_other_labels_and_evicts_nothing() {
+    let mut services = services(5000);
+    services.record(&named("noisy"), [copy("early", 0)], at(0));
+    services.record(&named("noisy"), junk(20_000), at(1));
+    services.record(&named("noisy"), [copy("early", 0)], at(2));
+
+    assert_eq!(services.series, 4001);
+    assert_eq!(calls_of(&services, "noisy", "early", 0), Some(2));
+    assert_eq!(
+        calls_of(&services, "noisy", "__overflow__", 3),
+        Some(16_001)
+    );
+    assert_eq!(services.overflowed, 16_001);
+}
+
+#[test]
+fn a_flood_costs_neither_another_service_its_ops_nor_its_own_its_token_latency() {
+    let mut services = services(5000);
+    for pod in 0..50 {
+        services.record(
+            &named("noisy").with("k8s.pod.name", &pod.to_string()),
+            junk(500),
+            at(0),
+        );
+    }
+    services.record(&named("quiet"), [copy("new", 0)], at(0));
+    let chat = Operation {
+        name: Some("chat".into()),
+        provider: None,
+    };
+    let first_token = Latency::FirstToken(chat);
+    services.record(
+        &named("noisy"),
+        [Event::Latency(first_token.clone(), MS.into())],
+        at(0),
+    );
+
+    assert_eq!(calls_of(&services, "quiet", "new", 0), Some(1));
+    let totals = &services.held[&named("noisy")].service.totals;
+    assert_eq!(totals.latencies.get(&first_token).unwrap().count(), 1);
+}
+
+#[test]
+fn a_flood_of_identities_keeps_its_service_name_and_leaves_room_for_another() {
+    let mut services = services(5000);
+    for model in 0..3000 {
+        services.record(
+            &named("noisy").with_model(&model.to_string()),
+            [copy("op", 0)],
+            at(0),
+        );
+    }
+    services.record(&named("quiet").with_model("real"), [copy("op", 0)], at(0));
+
+    assert_eq!(services.held.len(), 402);
+    assert_eq!(calls_of(&services, "noisy", "op", 0), Some(3000));
+    assert!(
+        services
+            .held
+            .contains_key(&named("noisy").with_model("__overflow__"))
+    );
+    assert!(
+        services
+            .held
+            .contains_key(&named("quiet").with_model("real"))
+    );
+}
+
+#[test]
+fn a_silent_service_expires_whole_and_returns_with_a_new_start() {
+    let mut services = services(5000);
+    services.record(&named("gone"), junk(5000), at(0));
+    services.record(&named("idle"), [copy("once", 0)], at(0));
+    services.record(&named("idle"), [], at(50));
+    services.expire(at(60));
+    assert_eq!(services.held.len(), 2);
+    services.expire(at(61));
+    assert_eq!(
+        (services.series, calls_of(&services, "idle", "once", 0)),
+        (1, Some(1))
+    );
+
+    services.record(&named("gone"), junk(1), at(70));
+    let totals = &services.held[&named("gone")].service.totals;
+    let (_, row) = totals.ops.rows().next().unwrap();
+    assert_eq!((row.since, row.value.durations.count()), (at(70), 1));
+}
+
+#[test]
+fn silent_services_go_even_if_nothing_scrapes() {
+    let mut services = services(5000);
+    services.record(&named("gone"), junk(3), at(0));
+    services.record(&named("other"), junk(1), at(61));
+    assert_eq!(services.series, 1);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(3),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn whatever_floods_it_totals_stay_exact_and_series_bounded(
+        max_series in 1..600usize,
+        variety in (1..2000u32, 1..2000u32, 1..2000u32, 1..2000u32),
+        batches in vec((any::<(u32, u32)>(), vec(any::<(u32, u32)>(), 0..12)), 0..300),
+    ) {
+        let mut services = services(max_series);
+        let mut sent = 0;
+        for ((service, pod), ops) in &batches {
+            let identity = named(&(service % variety.0).to_string())
+                .with("k8s.pod.name", &(pod % variety.1).to_string());
+            let ops = ops.iter().map(|(op, gpu)| copy(&(op % variety.2).to_string(), gpu % variety.3));
+            sent += ops.len() as u64;
+            services.record(&identity, ops.chain([Event::Level(Gauge::InFlight, 1.0)]), at(0));
+        }
+        prop_assert_eq!(calls(&services).values().sum::<u64>(), sent);
+        prop_assert!(services.series <= max_series + 251, "{}", services.series);
+        prop_assert!(services.held.len() <= 101);
+
+        services.clear_gauges();
+        let held: usize = services.all().iter().map(|service| service.totals.len()).sum();
+        prop_assert_eq!(services.series, held);
+    }
+}
