@@ -1,8 +1,12 @@
 //! What other processes send: OTLP spans, and the totals of recorders.
 
+mod body;
+mod budget;
 mod engines;
 mod health;
+pub(crate) mod otlp;
 pub(crate) mod recorders;
+mod refusal;
 mod rules;
 mod span;
 
@@ -12,11 +16,13 @@ pub(crate) use health::Health;
 pub(crate) use rules::{Action, Rule, Rules};
 
 use crate::store::Store;
+use budget::Budget;
 
 /// What every ingest route shares.
 pub(crate) struct Ingest {
     store: Arc<Store>,
     rules: Rules,
+    budget: Arc<Budget>,
     pub(crate) health: Arc<Health>,
 }
 
@@ -25,6 +31,11 @@ impl Ingest {
         let health = Arc::new(Health::new(SystemTime::now()));
         let readings = Arc::clone(&health);
         store.add_health(move || readings.readings());
-        Arc::new(Self { store, rules, health })
+        Arc::new(Self {
+            store,
+            rules,
+            budget: Arc::default(),
+            health,
+        })
     }
 }

@@ -1,0 +1,151 @@
+//! One request's spans on their way into the store: all the good ones or, if it is refused, none.
+
+use std::{collections::BTreeMap, rc::Rc, time::SystemTime};
+
+use inferometer_model::{Event, Identity};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceResponse,
+};
+
+use super::op;
+use super::protobuf::{self, Sink};
+use crate::ingest::refusal::Refusal;
+use crate::ingest::span::{Attributes, BadSpan, Span, Value};
+use crate::ingest::{Ingest, Rules, engines};
+
+/// The `source` label of accepted spans.
+pub(super) const SOURCE: &str = "spans";
+
+/// The events that wait in memory, and that are recorded under one hold of the store's lock.
+pub(super) const MAX_PENDING: usize = 2048;
+
+/// Records the spans of `request`, which is protobuf.
+pub(super) fn record(
+    ingest: &Ingest,
+    request: &[u8],
+) -> Result<ExportTraceServiceResponse, Refusal> {
+    let mut batch = Batch {
+        ingest,
+        unchecked: Some(request),
+        // Few spans take less than this many bytes.
+        events: Vec::with_capacity((request.len() / 64).min(MAX_PENDING)),
+        runs: Vec::new(),
+        resource: None,
+        with_model: None,
+        spans: 0,
+        rejected: BTreeMap::new(),
+    };
+    protobuf::decode(request, &mut batch)?;
+    batch.flush();
+    Ok(batch.finish())
+}
+
+struct Batch<'a> {
+    ingest: &'a Ingest,
+    /// The request, until it is known that it will not be refused.
+    unchecked: Option<&'a [u8]>,
+    events: Vec<Event>,
+    /// Whose `events` are: so many of one identity, then so many of the next.
+    runs: Vec<(Rc<Identity>, usize)>,
+    /// The identity of the current resource, once a span has needed it.
+    resource: Option<Rc<Identity>>,
+    /// The same with the model that a span named last.
+    with_model: Option<Rc<Identity>>,
+    spans: u64,
+    /// For each reason, how many spans had it, and what was wrong with the first.
+    rejected: BTreeMap<&'static str, (u64, String)>,
+}
+
+impl Sink for Batch<'_> {
+    fn next_resource(&mut self) {
+        (self.resource, self.with_model) = (None, None);
+    }
+
+    fn span(&mut self, span: Result<Span<'_>, BadSpan>) -> Result<(), Refusal> {
+        self.spans += 1;
+        let before = self.events.len();
+        if let Err(bad) = span.and_then(|span| self.add(&span)) {
+            self.events.truncate(before);
+            let first = || (0, format!("span {}: {}", self.spans, bad.message));
+            self.rejected.entry(bad.reason).or_insert_with(first).0 += 1;
+        }
+        if self.events.len() >= MAX_PENDING {
+            // Only a request that does not fit in memory as events is read twice.
+            self.unchecked.take().map_or(Ok(()), protobuf::check)?;
+            self.flush();
+        }
+        Ok(())
+    }
+}
+
+impl Batch<'_> {
+    fn add(&mut self, span: &Span) -> Result<(), BadSpan> {
+        let (rules, before) = (&self.ingest.rules, self.events.len());
+        let model = engines::read(span, &mut self.events)?;
+        if let Some(name) = rules.span_op(span.name) {
+            op::read(span, name, &mut self.events)?;
+        }
+        let added = self.events.len() - before;
+        if added == 0 {
+            return Ok(());
+        }
+
+        let resource =
+            &*(self.resource).get_or_insert_with(|| Rc::new(identity(span.resource, rules)));
+        let identity = match model.filter(|_| resource.get(Identity::MODEL).is_none()) {
+            None => resource,
+            Some(model) => {
+                (self.with_model).take_if(|known| known.get(Identity::MODEL) != Some(model));
+                (self.with_model)
+                    .get_or_insert_with(|| Rc::new(Identity::clone(resource).with_model(model)))
+            }
+        };
+        match self.runs.last_mut() {
+            Some((last, events)) if Rc::ptr_eq(last, identity) => *events += added,
+            _ => self.runs.push((Rc::clone(identity), added)),
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) {
+        let now = SystemTime::now();
+        let mut events = self.events.drain(..);
+        for (identity, count) in self.runs.drain(..) {
+            let mut run = events.by_ref().take(count);
+            self.ingest.store.record(&identity, &mut run, now);
+            run.for_each(drop);
+        }
+    }
+
+    fn finish(self) -> ExportTraceServiceResponse {
+        let mut rejected = 0;
+        let mut causes = Vec::new();
+        for (reason, (count, first)) in self.rejected {
+            self.ingest.health.count_dropped(reason, count);
+            rejected += count;
+            causes.push(match count {
+                1 => first,
+                _ => format!("{first} ({} more with {reason})", count - 1),
+            });
+        }
+        (self.ingest.health).count_accepted(SOURCE, self.spans - rejected);
+        ExportTraceServiceResponse {
+            partial_success: (rejected > 0).then(|| ExportTracePartialSuccess {
+                rejected_spans: rejected as i64,
+                error_message: causes.join("; "),
+            }),
+        }
+    }
+}
+
+fn identity(resource: Attributes, rules: &Rules) -> Identity {
+    let labels = resource.0.iter().filter(|(key, _)| rules.is_identity(key));
+    labels.fold(Identity::default(), |identity, (key, value)| match value {
+        Value::Text(text) => identity.with(key, text.trim()),
+        Value::Integer(integer) => identity.with(key, &integer.to_string()),
+        // As `2.0`, the way that the version was written.
+        Value::Float(float) => identity.with(key, &format!("{float:?}")),
+        Value::Flag(flag) => identity.with(key, &flag.to_string()),
+        Value::Other => identity,
+    })
+}

@@ -1,0 +1,72 @@
+//! A span as an op, refined by its `inferometer.*` attributes.
+
+use std::{fmt::Display, str::FromStr};
+
+use inferometer_model::{Call, Clock, Counter, Device, Event, EventType, Gpu, Name, OpKey, Phase};
+
+use crate::ingest::span::{Attributes, BadSpan, Span, Value};
+
+const PREFIX: &str = "inferometer.";
+const GPU: &str = "inferometer.gpu";
+
+/// Appends what `span` adds to the op called `name`.
+pub(super) fn read(span: &Span, name: Name, events: &mut Vec<Event>) -> Result<(), BadSpan> {
+    let mut key = OpKey::new(name, EventType::Op, Gpu::None);
+    let mut call = Call::new(span.duration);
+    call.failed = span.failed;
+    call.trace = span.trace;
+
+    let attributes = span.attributes;
+    if attributes.0.iter().any(|(key, _)| key.starts_with(PREFIX)) {
+        key.event_type = label(attributes, "inferometer.event_type", EventType::ALL)?;
+        key.clock = label(attributes, "inferometer.clock", Clock::ALL)?;
+        key.phase = label(attributes, "inferometer.phase", Phase::ALL)?;
+        key.device = Device {
+            gpu: gpu(attributes)?,
+            uuid: attributes.text("inferometer.gpu_uuid")?.map(Name::new),
+        };
+        let memory = |counter: fn(Name, Device) -> Counter, bytes| {
+            Event::Count(counter(key.name.clone(), key.device.clone()), bytes)
+        };
+        match (key.event_type, attributes.count("inferometer.bytes")?) {
+            (EventType::Alloc, Some(bytes)) => events.push(memory(Counter::Allocated, bytes)),
+            (EventType::Free, Some(bytes)) => events.push(memory(Counter::Freed, bytes)),
+            (_, bytes) => call.bytes = bytes,
+        }
+    }
+    events.push(Event::Op(key, call));
+    Ok(())
+}
+
+fn label<T>(attributes: Attributes, key: &str, all: &[T]) -> Result<T, BadSpan>
+where
+    T: FromStr + Default + Display,
+{
+    let value = match attributes.get(key) {
+        None => Some(T::default()),
+        Some(Value::Text(text)) => text.parse().ok(),
+        Some(_) => None,
+    };
+    value.ok_or_else(|| {
+        let all: Vec<String> = all.iter().map(T::to_string).collect();
+        BadSpan::attribute(key, format_args!("must be one of {}", all.join(", ")))
+    })
+}
+
+fn gpu(attributes: Attributes) -> Result<Gpu, BadSpan> {
+    let index = match attributes.get(GPU) {
+        None => return Ok(Gpu::None),
+        Some(Value::Text(text)) if text.eq_ignore_ascii_case("none") => return Ok(Gpu::None),
+        // `str(tensor.device)` in PyTorch.
+        Some(Value::Text(text)) if text.eq_ignore_ascii_case("cpu") => return Ok(Gpu::None),
+        Some(Value::Text(text)) => match text.split_once(':') {
+            Some((kind, index)) if kind.eq_ignore_ascii_case("cuda") => Value::Text(index).count(),
+            _ => Value::Text(text).count(),
+        },
+        Some(value) => value.count(),
+    };
+    (index
+        .and_then(|index| index.try_into().ok())
+        .map(Gpu::Index))
+    .ok_or_else(|| BadSpan::attribute(GPU, "must be an index from 0, or none"))
+}

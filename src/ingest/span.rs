@@ -1,0 +1,144 @@
+//! A decoded span, whichever encoding it came in.
+
+use std::time::Duration;
+
+use inferometer_model::{DropReason, TraceContext};
+
+/// The parts of an OTLP span that become metrics. It borrows from the request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) kind: Kind,
+    pub(crate) duration: Duration,
+    /// Its status is an error.
+    pub(crate) failed: bool,
+    pub(crate) has_parent: bool,
+    /// Its ids, if it has valid ones and was sampled.
+    pub(crate) trace: Option<TraceContext>,
+    /// The name of the instrumentation scope.
+    pub(crate) scope: &'a str,
+    pub(crate) attributes: Attributes<'a>,
+    pub(crate) resource: Attributes<'a>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Internal, or not given.
+    #[default]
+    Internal,
+    Server,
+    Client,
+    Producer,
+    Consumer,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Attributes<'a>(pub(crate) &'a [(&'a str, Value<'a>)]);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Value<'a> {
+    Text(&'a str),
+    Integer(i64),
+    Float(f64),
+    Flag(bool),
+    /// A list, a map or bytes, which no metric reads.
+    Other,
+}
+
+/// Why one span is left out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct BadSpan {
+    /// The `reason` label.
+    pub(crate) reason: &'static str,
+    /// For the sender: what is wrong, and with which attribute.
+    pub(crate) message: String,
+}
+
+impl BadSpan {
+    const ATTRIBUTE: &str = "bad_attribute";
+    pub(crate) const NAME: &str = "bad_name";
+    pub(crate) const TIME: &str = "bad_time";
+    pub(crate) const NEGATIVE: &str = DropReason::NegativeDuration.as_str();
+    pub(crate) const TOO_LONG: &str = DropReason::DurationTooLong.as_str();
+    pub(crate) const TOO_MANY_ATTRIBUTES: &str = "too_many_attributes";
+    pub(crate) const REASONS: [&str; 6] = [
+        Self::ATTRIBUTE,
+        Self::NAME,
+        Self::TIME,
+        Self::NEGATIVE,
+        Self::TOO_LONG,
+        Self::TOO_MANY_ATTRIBUTES,
+    ];
+
+    #[cold]
+    pub(crate) fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { reason, message }
+    }
+
+    /// `problem` must not quote the value, which may be a prompt.
+    pub(crate) fn attribute(key: &str, problem: impl std::fmt::Display) -> Self {
+        Self::new(Self::ATTRIBUTE, format!("{key}: {problem}"))
+    }
+}
+
+/// Each getter gives none for an attribute that is missing or blank, reads a value as what it
+/// plainly says whatever its type, and refuses the rest.
+impl<'a> Attributes<'a> {
+    pub(crate) fn get(&self, key: &str) -> Option<Value<'a>> {
+        let (_, value) = self.0.iter().rfind(|(name, _)| *name == key)?;
+        match *value {
+            Value::Text(text) => Some(text.trim())
+                .filter(|text| !text.is_empty())
+                .map(Value::Text),
+            value => Some(value),
+        }
+    }
+
+    pub(crate) fn text(&self, key: &str) -> Result<Option<&'a str>, BadSpan> {
+        self.read(key, "must be text", |value| match value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn number(&self, key: &str) -> Result<Option<f64>, BadSpan> {
+        self.read(key, "must be a finite number", Value::number)
+    }
+
+    pub(crate) fn count(&self, key: &str) -> Result<Option<u64>, BadSpan> {
+        self.read(key, "must be a whole number from 0", Value::count)
+    }
+
+    fn read<T>(
+        &self,
+        key: &str,
+        rule: &str,
+        convert: impl FnOnce(Value<'a>) -> Option<T>,
+    ) -> Result<Option<T>, BadSpan> {
+        let convert = |value| convert(value).ok_or_else(|| BadSpan::attribute(key, rule));
+        self.get(key).map(convert).transpose()
+    }
+}
+
+impl Value<'_> {
+    fn number(self) -> Option<f64> {
+        let number = match self {
+            Self::Text(text) => text.parse().ok()?,
+            Self::Integer(integer) => integer as f64,
+            Self::Float(float) => float,
+            Self::Flag(_) | Self::Other => return None,
+        };
+        number.is_finite().then_some(number)
+    }
+
+    pub(crate) fn count(self) -> Option<u64> {
+        let exact = match self {
+            Self::Text(text) => text.parse().ok(),
+            Self::Integer(integer) => integer.try_into().ok(),
+            _ => None,
+        };
+        let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..1e18).contains(number);
+        exact.or_else(|| Some(self.number().filter(is_whole)? as u64))
+    }
+}
