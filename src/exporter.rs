@@ -58,11 +58,19 @@ impl Outputs {
 
     /// Serves `/metrics` and the other routes on `address`, and returns the address that it got.
     pub(crate) fn listen(&mut self, address: &str) -> Result<SocketAddr, Error> {
-        let listener = Listener::bind(address)?;
+        Ok(self.serve_metrics(Listener::bind(address)?))
+    }
+
+    pub(crate) fn serve_metrics(&mut self, listener: Listener) -> SocketAddr {
         let address = listener.local_addr();
         let routes = http::routes(Arc::clone(&self.store));
-        (self.tasks).spawn(|stop| listener.serve(routes, Limits::default(), stop));
-        Ok(address)
+        (self.tasks).spawn(|stop| listener.serve(routes, Limits::SCRAPE, stop));
+        address
+    }
+
+    /// Serves `/healthz` and `/readyz` alone.
+    pub(crate) fn serve_probes(&mut self, listener: Listener) {
+        (self.tasks).spawn(|stop| listener.serve(http::probe_routes(), Limits::PROBE, stop));
     }
 
     /// Checks the `OTEL_*` variables, and starts to push if they name an endpoint.

@@ -1,10 +1,12 @@
 //! What every command that runs an exporter shares: its flags, runtime, store, port, push and signals.
 
-use std::{error::Error, sync::Arc, thread, time::Duration};
+use std::{error::Error, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{exporter::Outputs, store::Store};
+use crate::exporter::Outputs;
+use crate::http::{Listener, WebConfig};
+use crate::store::{self, Store};
 
 /// An inference node has a hundred cores or more, and tokio would start a thread for each.
 const MAX_WORKERS: usize = 4;
@@ -16,6 +18,14 @@ pub(super) struct ExporterFlags {
     /// Where to serve /metrics; port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9464")]
     listen: String,
+
+    /// TLS and basic auth for --listen, in the file format of Prometheus's exporter-toolkit
+    #[arg(long, value_name = "FILE", alias = "web.config.file")]
+    web_config: Option<PathBuf>,
+
+    /// Where else to serve /healthz and /readyz, in plain HTTP, for probes that have no certificate
+    #[arg(long, value_name = "HOST:PORT", default_value = "off")]
+    probe_listen: String,
 
     /// The most label sets to hold; past it, new ops are counted under one overflow op
     #[arg(long, value_name = "N", default_value = "5000", value_parser = series_limit)]
@@ -53,16 +63,30 @@ impl ExporterFlags {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
 
-        let store = Arc::new(Store::default());
+        let web = self.web_config.as_deref().map(WebConfig::load).transpose();
+        let web = web.map_err(blame("--web-config"))?;
+        let has_tls = web.as_ref().is_some_and(WebConfig::has_tls);
+        let metrics = Listener::bind(&self.listen).map_err(blame("--listen"))?;
+        let probes = bind_unless_off("--probe-listen", &self.probe_listen)?;
+
+        let store = Arc::new(Store::new(store::Limits {
+            max_series: self.max_series,
+            ttl: self.series_ttl.0,
+        }));
         #[cfg(target_os = "linux")]
-        store.add_source(crate::store::ProcessSource {
+        store.add_source(store::ProcessSource {
             started: std::time::SystemTime::now(),
         });
         let mut outputs = Outputs::new(Arc::clone(&store));
         feed(&store, &mut outputs)?;
-        let address = outputs.listen(&self.listen).map_err(blame("--listen"))?;
         outputs.push()?;
-        tracing::info!("serving http://{address}/metrics");
+        if let Some(probes) = probes {
+            tracing::info!("answering probes on {}", probes.local_addr());
+            outputs.serve_probes(probes);
+        }
+        let address = outputs.serve_metrics(metrics.secured(web));
+        let scheme = if has_tls { "https" } else { "http" };
+        tracing::info!("serving {scheme}://{address}/metrics");
 
         tokio::select! {
             _ = terminate.recv() => {}
@@ -77,6 +101,11 @@ impl ExporterFlags {
 /// Puts the flag at fault in front of an error.
 pub(super) fn blame<E: std::fmt::Display>(flag: &str) -> impl FnOnce(E) -> Failure {
     move |error| format!("{flag}: {error}").into()
+}
+
+pub(super) fn bind_unless_off(flag: &str, address: &str) -> Result<Option<Listener>, Failure> {
+    let listener = (!is_off(address)).then(|| Listener::bind(address));
+    listener.transpose().map_err(blame(flag))
 }
 
 pub(super) fn is_off(value: &str) -> bool {

@@ -1,19 +1,21 @@
 //! `inferometer serve`: the exporter as a process of its own.
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{env, path::PathBuf, process::ExitCode, sync::Arc};
 
-use axum::Router;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::running::{ExporterFlags, Failure, blame, is_off};
-use crate::http::{Limits, Listener};
+use super::running::{ExporterFlags, Failure, bind_unless_off, blame, is_off};
+use crate::http::{self, Count, Limits, Tokens, WebConfig};
 use crate::ingest::{self, Ingest};
 use crate::{config::Config, exporter::Outputs, store::Store};
+
+const TOKEN_VARIABLE: &str = "INFEROMETER_TOKEN";
 
 /// Run the exporter
 ///
 /// Takes OTLP spans and the totals of recorders, and serves /metrics, /healthz and /readyz. Set
-/// OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics over OTLP too. SIGTERM or Ctrl-C makes a last
-/// push and exits.
+/// OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics over OTLP too, and INFEROMETER_TOKEN to ask
+/// senders for a bearer token. SIGTERM or Ctrl-C makes a last push and exits.
 #[derive(clap::Args)]
 pub(super) struct Serve {
     #[command(flatten)]
@@ -26,6 +28,18 @@ pub(super) struct Serve {
     /// Where to take OTLP/HTTP and recorders, or "off"
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4318")]
     otlp_http: String,
+
+    /// Where to take both OTLP/gRPC and OTLP/HTTP over TLS
+    #[arg(long, value_name = "HOST:PORT", default_value = "off")]
+    otlp_tls: String,
+
+    /// The certificates of --otlp-tls: a web config file with tls_server_config alone
+    #[arg(long, value_name = "FILE")]
+    otlp_tls_config: Option<PathBuf>,
+
+    /// A file with the bearer token that senders must show, in place of INFEROMETER_TOKEN
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
 
     /// A YAML file with rules that rename or drop ops, and further identity labels
     #[arg(long, value_name = "FILE")]
@@ -41,20 +55,99 @@ impl Serve {
     fn start_ingest(&self, store: &Arc<Store>, outputs: &mut Outputs) -> Result<(), Failure> {
         let config = self.config.as_deref().map(Config::load).transpose();
         let config = config.map_err(blame("--config"))?.unwrap_or_default();
-        let ingest = Ingest::new(Arc::clone(store), config.rules());
-        let grpc = Router::new();
-        let http = Router::new();
+        let (tokens, tls) = (self.tokens()?, self.tls()?);
 
-        for (flag, address, protocol, routes) in [
-            ("--otlp-grpc", &self.otlp_grpc, "OTLP/gRPC", grpc),
-            ("--otlp-http", &self.otlp_http, "OTLP/HTTP", http),
+        let ingest = Ingest::new(Arc::clone(store), config.rules());
+        let health = Arc::clone(&ingest.health);
+        let count: Count = Arc::new(move |reason, items| health.count_dropped(reason, items));
+        let guard = |routes| match &tokens {
+            Some(tokens) => tokens.guard(routes, Arc::clone(&count)),
+            None => routes,
+        };
+        let grpc = guard(ingest::otlp::grpc_routes(Arc::clone(&ingest)));
+        let spans = ingest::otlp::http_routes(Arc::clone(&ingest));
+        let http = guard(spans.merge(ingest::recorders::routes(ingest)));
+        let both = http::grpc_or_http(grpc.clone(), http.clone());
+
+        let mut ports = Vec::new();
+        for (flag, address, what, routes, tls) in [
+            ("--otlp-grpc", &self.otlp_grpc, "OTLP/gRPC", grpc, None),
+            ("--otlp-http", &self.otlp_http, "OTLP/HTTP", http, None),
+            ("--otlp-tls", &self.otlp_tls, "OTLP over TLS", both, tls),
         ] {
-            if !is_off(address) {
-                let listener = Listener::bind(address).map_err(blame(flag))?;
-                tracing::info!("taking {protocol} on {}", listener.local_addr());
-                outputs.feed(|stop| listener.serve(routes, Limits::default(), stop));
+            let listener = bind_unless_off(flag, address)?;
+            ports.extend(listener.map(|listener| (flag, what, listener, routes, tls)));
+        }
+        let limits = ingest_limits(ports.len(), raise_file_limit());
+        for (flag, what, listener, routes, tls) in ports {
+            let address = listener.local_addr();
+            tracing::info!("taking {what} on {address}");
+            let is_guarded =
+                tokens.is_some() || tls.as_ref().is_some_and(WebConfig::verifies_clients);
+            if !is_guarded && !address.ip().to_canonical().is_loopback() {
+                tracing::warn!(
+                    "{flag}: anyone who can reach {address} can send metrics; \
+                     set {TOKEN_VARIABLE} or --token-file"
+                );
             }
+            let listener = listener.secured(tls).counted(Arc::clone(&count));
+            outputs.feed(|stop| listener.serve(routes, limits, stop));
         }
         Ok(())
+    }
+
+    fn tokens(&self) -> Result<Option<Tokens>, Failure> {
+        let tokens = match (env::var_os(TOKEN_VARIABLE), &self.token_file) {
+            (None, None) => return Ok(None),
+            (Some(token), None) => {
+                Tokens::fixed(token.to_string_lossy().into()).map_err(blame(TOKEN_VARIABLE))
+            }
+            (None, Some(path)) => Tokens::follow(path).map_err(blame("--token-file")),
+            (Some(_), Some(_)) => {
+                Err(format!("--token-file: {TOKEN_VARIABLE} is set too; keep one").into())
+            }
+        };
+        tokens.map(Some)
+    }
+
+    fn tls(&self) -> Result<Option<WebConfig>, Failure> {
+        match (is_off(&self.otlp_tls), &self.otlp_tls_config) {
+            (true, None) => Ok(None),
+            (true, Some(_)) => Err("--otlp-tls-config: give its port as --otlp-tls".into()),
+            (false, None) => Err("--otlp-tls: give its certificate in --otlp-tls-config".into()),
+            (false, Some(path)) => {
+                (WebConfig::load_tls(path).map(Some)).map_err(blame("--otlp-tls-config"))
+            }
+        }
+    }
+}
+
+/// The usual soft limit is 1,024 open files. Returns the limit that holds afterwards.
+fn raise_file_limit() -> u64 {
+    const ENOUGH: u64 = 16_384;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.unwrap_or(u64::MAX);
+    let wanted = maximum.unwrap_or(u64::MAX).min(ENOUGH).max(current);
+    let raised = Rlimit {
+        current: Some(wanted),
+        maximum,
+    };
+    setrlimit(Resource::Nofile, raised).map_or(current, |()| wanted)
+}
+
+/// Senders must not use up the files that scrapes, probes and the push need.
+fn ingest_limits(ports: usize, files: u64) -> Limits {
+    let files = usize::try_from(files).unwrap_or(usize::MAX);
+    let kept = (Limits::SCRAPE.connections + 128).min(files / 2);
+    let connections = ((files - kept) / ports.max(1)).min(Limits::INGEST.connections);
+    if connections < Limits::INGEST.connections && ports > 0 {
+        tracing::warn!(
+            "{files} open files allow {connections} connections to each ingest port; \
+             raise `ulimit -Hn` for more"
+        );
+    }
+    Limits {
+        connections,
+        ..Limits::INGEST
     }
 }

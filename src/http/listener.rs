@@ -1,53 +1,39 @@
-//! One accept loop for every port, with limits on connections and on the time that each may take.
+//! One accept loop for every port: it limits connections, and shakes hands where there is TLS.
 
-use std::{io, net, net::SocketAddr, pin::pin, time::Duration};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io, net, net::SocketAddr, time::Duration};
 
 use axum::Router;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::{server::conn::auto, service::TowerToHyperService};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{sleep, timeout};
-use tokio::{net::TcpListener, sync::Notify, task::JoinSet};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::write_timeout::WriteTimeout;
+use super::connection::{Connection, Peer};
+use super::{Count, Limits, WebConfig};
 use crate::error::{Cause, Error};
+use crate::store::lock;
 
-/// What the clients of one port may take.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    /// Open connections. Further ones are closed at once.
-    pub(crate) connections: usize,
-    /// The line and headers of a request.
-    pub(crate) header_bytes: u32,
-    /// From connecting to the end of the first request's headers.
-    pub(crate) first_request: Duration,
-    /// From one request's headers to the next one's.
-    pub(crate) idle: Duration,
-    /// For a client to take what has been written to it.
-    pub(crate) write: Duration,
-    /// For the requests under way to finish when a connection is to be closed.
-    pub(crate) drain: Duration,
-}
+/// Connections that wait to be accepted. With the usual 128, a node's recorders that all send in
+/// the same instant would wait a second for their SYN to be sent again.
+const BACKLOG: i32 = 4096;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            connections: 512,
-            header_bytes: 64 << 10,
-            first_request: Duration::from_secs(10),
-            idle: Duration::from_secs(150),
-            write: Duration::from_secs(30),
-            drain: Duration::from_secs(2),
-        }
-    }
-}
+const TOO_MANY: &str = "too_many_connections";
+const HANDSHAKE: &str = "tls_handshake";
 
 /// A bound port.
 pub(crate) struct Listener {
     socket: TcpListener,
+    door: Door,
+}
+
+/// What the connections of one port share.
+struct Door {
     address: SocketAddr,
+    web: Option<WebConfig>,
+    count: Option<Count>,
+    warned: Mutex<Option<Instant>>,
 }
 
 impl Listener {
@@ -55,21 +41,47 @@ impl Listener {
     pub(crate) fn bind(address: &str) -> Result<Self, Error> {
         let bind = || -> io::Result<Self> {
             let socket = net::TcpListener::bind(with_host(address))?;
+            rustix::net::listen(&socket, BACKLOG)?;
             socket.set_nonblocking(true)?;
-            Ok(Self {
+            let door = Door {
                 address: socket.local_addr()?,
-                socket: TcpListener::from_std(socket)?,
-            })
+                web: None,
+                count: None,
+                warned: Mutex::default(),
+            };
+            let socket = TcpListener::from_std(socket)?;
+            Ok(Self { socket, door })
         };
         bind().map_err(|error| Cause::Listen(address.to_owned(), error).into())
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
-        self.address
+        self.door.address
+    }
+
+    /// Puts the port under a web config file.
+    pub(crate) fn secured(mut self, web: Option<WebConfig>) -> Self {
+        self.door.web = web;
+        self
+    }
+
+    /// Reports the connections that are refused.
+    pub(crate) fn counted(mut self, count: Count) -> Self {
+        count(TOO_MANY, 0);
+        if self.door.web.is_some() {
+            count(HANDSHAKE, 0);
+        }
+        self.door.count = Some(count);
+        self
     }
 
     /// Serves HTTP/1 and HTTP/2 until `stop`, then lets the requests under way finish.
     pub(crate) async fn serve(self, router: Router, limits: Limits, stop: CancellationToken) {
+        let door = Arc::new(self.door);
+        let router = match &door.web {
+            Some(web) => web.guard(router),
+            None => router,
+        };
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
@@ -79,16 +91,24 @@ impl Listener {
                 accepted = self.socket.accept() => accepted,
             };
             match accepted {
-                Ok((stream, _)) if connections.len() < limits.connections => {
-                    // It fails only on a connection that is already gone.
-                    stream.set_nodelay(true).ok();
-                    connections.spawn(connection(stream, router.clone(), limits, stop.clone()));
+                Ok((stream, peer)) if connections.len() < limits.connections => {
+                    let connection = Connection {
+                        peer: Peer(peer.ip()),
+                        router: router.clone(),
+                        limits,
+                        // A token of its own, or every poll would take one lock for all of them.
+                        stop: stop.child_token(),
+                    };
+                    connections.spawn(Arc::clone(&door).enter(stream, connection));
                 }
-                Ok(_) => tracing::debug!("{}: too many connections", self.address),
+                Ok((_stream, peer)) => {
+                    let cause = format_args!("{} are open already", limits.connections);
+                    door.refuse(Peer(peer.ip()), TOO_MANY, cause);
+                }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     // Out of file descriptors, most likely, and trying again at once would spin.
-                    tracing::warn!("{}: cannot accept a connection: {error}", self.address);
+                    tracing::warn!("{}: cannot accept a connection: {error}", door.address);
                     sleep(Duration::from_secs(1)).await;
                 }
             }
@@ -96,6 +116,57 @@ impl Listener {
         drop(self.socket);
         while connections.join_next().await.is_some() {}
     }
+}
+
+impl Door {
+    async fn enter(self: Arc<Self>, stream: TcpStream, connection: Connection) {
+        // It fails only on a connection that is already gone.
+        stream.set_nodelay(true).ok();
+        match &self.web {
+            None => connection.serve(stream, true).await,
+            // Boxed, so that a plain connection does not carry the state of TLS.
+            Some(web) => Box::pin(self.enter_secured(web, stream, connection)).await,
+        }
+    }
+
+    async fn enter_secured(&self, web: &WebConfig, stream: TcpStream, connection: Connection) {
+        let settings = web.settings().await;
+        let Some(tls) = &settings.tls else {
+            return connection.serve(stream, settings.http2).await;
+        };
+        let handshake = timeout(connection.limits.handshake, tls.accept(stream));
+        match connection.stop.run_until_cancelled(handshake).await {
+            Some(Ok(Ok(stream))) => connection.serve(stream, settings.http2).await,
+            // A TCP probe, which connects and hangs up.
+            Some(Ok(Err(error))) if is_hang_up(&error) => {}
+            Some(Ok(Err(error))) => {
+                self.refuse(connection.peer, HANDSHAKE, format_args!("TLS: {error}"))
+            }
+            Some(Err(_)) => self.refuse(
+                connection.peer,
+                HANDSHAKE,
+                "its TLS handshake took too long",
+            ),
+            None => {}
+        }
+    }
+
+    fn refuse(&self, Peer(peer): Peer, reason: &'static str, cause: impl fmt::Display) {
+        if let Some(count) = &self.count {
+            count(reason, 1);
+        }
+        let mut warned = lock(&self.warned);
+        if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            *warned = Some(Instant::now());
+            let address = self.address;
+            tracing::warn!("{address}: refused a connection from {peer}: {cause}");
+        }
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+    matches!(error.kind(), UnexpectedEof | ConnectionReset)
 }
 
 /// Across Prometheus's exporters, `:9464` means every interface.
@@ -106,94 +177,12 @@ fn with_host(address: &str) -> String {
     }
 }
 
-async fn connection(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    router: Router,
-    limits: Limits,
-    stop: CancellationToken,
-) {
-    let requested = Notify::new();
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|request| {
-        requested.notify_one();
-        router.call(request)
-    });
-    let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().max_buf_size(limits.header_bytes as usize);
-    http.http2().max_header_list_size(limits.header_bytes);
-    let stream = TokioIo::new(WriteTimeout::new(stream, limits.write));
-    let mut connection = pin!(http.serve_connection(stream, service));
-
-    let mut patience = limits.first_request;
-    loop {
-        tokio::select! {
-            _ = connection.as_mut() => return,
-            () = requested.notified() => patience = limits.idle,
-            () = sleep(patience) => break,
-            () = stop.cancelled() => break,
-        }
-    }
-    connection.as_mut().graceful_shutdown();
-    timeout(limits.drain, connection).await.ok();
-}
-
 #[cfg(test)]
 mod tests {
     use axum::routing::get;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
-    use tokio::{net::TcpStream, time::Instant};
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-
-    fn router() -> Router {
-        (Router::new().route("/", get("ok"))).route("/large", get(vec![b'x'; 1 << 20]))
-    }
-
-    /// The whole seconds for which a client that sends `request` and goes on with `then` is kept.
-    async fn seconds_kept(request: &str, then: impl AsyncFnOnce(&mut DuplexStream)) -> u64 {
-        let (mut client, server) = duplex(1024);
-        client.write_all(request.as_bytes()).await.unwrap();
-        let begun = Instant::now();
-        let client = async {
-            then(&mut client).await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = connection(server, router(), Limits::default(), CancellationToken::new()) => {}
-            () = client => {}
-        }
-        begun.elapsed().as_secs()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_client_that_never_finishes_its_headers_is_dropped() {
-        for request in ["", "GET / HTTP/1.1\r\nHost: a"] {
-            let kept = seconds_kept(request, async |_| {}).await;
-            assert!((10..=12).contains(&kept), "{request:?}: {kept} s");
-        }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_connection_lasts_from_scrape_to_scrape_and_then_idles_out() {
-        const REQUEST: &str = "GET / HTTP/1.1\r\n\r\n";
-        let again = async |client: &mut DuplexStream| {
-            sleep(Duration::from_secs(120)).await;
-            client.write_all(REQUEST.as_bytes()).await.unwrap();
-        };
-        assert_eq!(seconds_kept(REQUEST, again).await, 120 + 150);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_client_that_stalls_or_trickles_is_dropped() {
-        const REQUEST: &str = "GET /large HTTP/1.1\r\n\r\n";
-        let trickle = async |client: &mut DuplexStream| {
-            while client.read_u8().await.is_ok() {
-                sleep(Duration::from_secs(1)).await;
-            }
-        };
-        assert_eq!(seconds_kept(REQUEST, async |_| {}).await, 30);
-        assert_eq!(seconds_kept(REQUEST, trickle).await, 30);
-    }
 
     #[tokio::test]
     async fn a_connection_past_the_limit_is_closed_and_the_others_are_served() {
@@ -201,9 +190,10 @@ mod tests {
         let address = listener.local_addr();
         let limits = Limits {
             connections: 1,
-            ..Limits::default()
+            ..Limits::SCRAPE
         };
-        tokio::spawn(listener.serve(router(), limits, CancellationToken::new()));
+        let router = Router::new().route("/", get("ok"));
+        tokio::spawn(listener.serve(router, limits, CancellationToken::new()));
 
         let mut first = TcpStream::connect(address).await.unwrap();
         let mut second = TcpStream::connect(address).await.unwrap();

@@ -1,0 +1,106 @@
+//! The bearer token that senders show to the ingest ports.
+
+use std::{path::Path, sync::Arc};
+
+use axum::extract::{Request, State};
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Router, middleware, middleware::Next, response::IntoResponse, response::Response};
+use prost::Message;
+use ring::digest::{Digest, SHA256, digest};
+use subtle::{Choice, ConstantTimeEq};
+
+use super::{credentials, file, reload::Reloaded};
+use crate::http::{Count, has_type, is_grpc};
+
+const REASON: &str = "unauthenticated";
+const MISSING: &str = "this exporter needs a token; send the header `authorization: Bearer TOKEN`";
+const WRONG: &str = "the bearer token is wrong; send the one that the exporter was given";
+
+/// The tokens that are let in. They are held as digests, whose comparison tells no length.
+#[derive(Clone)]
+pub(crate) struct Tokens(Arc<Reloaded<Vec<Digest>>>);
+
+impl Tokens {
+    pub(crate) fn fixed(token: String) -> Result<Self, String> {
+        Reloaded::new(move |_| parse(&token)).map(Self)
+    }
+
+    /// Messages leave the path out: it may be a token that was given in its place.
+    pub(crate) fn follow(path: &Path) -> Result<Self, String> {
+        let path = path.to_owned();
+        let load = move |_: Option<&_>| {
+            parse(&file::read(&path).map_err(|cause| {
+                format!("cannot read the token: {cause}; give the path of a file that holds it")
+            })?)
+        };
+        Reloaded::new(load).map(Self)
+    }
+
+    /// Refuses a request without a token before its body is read.
+    pub(crate) fn guard(&self, routes: Router, count: Count) -> Router {
+        count(REASON, 0);
+        routes.layer(middleware::from_fn_with_state((self.clone(), count), guard))
+    }
+}
+
+/// One token a line, so that an old and a new one can overlap.
+fn parse(text: &str) -> Result<Vec<Digest>, String> {
+    let tokens: Vec<&str> = (text.lines().map(str::trim))
+        .filter(|line| !line.is_empty())
+        .collect();
+    let is_sendable = |token: &&str| token.bytes().all(|byte| byte.is_ascii_graphic());
+    if tokens.is_empty() {
+        Err("the token is empty; give one, or leave the setting out to need none".into())
+    } else if !tokens.iter().all(is_sendable) {
+        Err("the token has a space or a character beyond ASCII; give the token alone".into())
+    } else {
+        Ok(tokens.into_iter().map(hash).collect())
+    }
+}
+
+fn hash(token: &str) -> Digest {
+    digest(&SHA256, token.as_bytes())
+}
+
+fn is_among(token: &str, known: &[Digest]) -> bool {
+    let token = hash(token);
+    let same = known.iter().map(|one| one.as_ref().ct_eq(token.as_ref()));
+    same.fold(Choice::from(0), |any, one| any | one).into()
+}
+
+async fn guard(
+    State((tokens, count)): State<(Tokens, Count)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let known = tokens.0.get().await;
+    let message = match credentials(request.headers(), "Bearer") {
+        Some(token) if is_among(token, &known) => return next.run(request).await,
+        Some(_) => WRONG,
+        None => MISSING,
+    };
+    count(REASON, 1);
+    refusal(request.headers(), message)
+}
+
+/// OTLP answers in the encoding of the request.
+fn refusal(request: &HeaderMap, message: &str) -> Response {
+    if is_grpc(request) {
+        return tonic::Status::unauthenticated(message).into_http();
+    }
+    let code = tonic::Code::Unauthenticated as i32;
+    let (content_type, body) = if has_type(request, "application/json") {
+        let status = serde_json::json!({ "code": code, "message": message });
+        ("application/json", status.to_string().into_bytes())
+    } else {
+        let status = tonic_types::Status {
+            code,
+            message: message.into(),
+            details: Vec::new(),
+        };
+        ("application/x-protobuf", status.encode_to_vec())
+    };
+    let headers = [(CONTENT_TYPE, content_type), (WWW_AUTHENTICATE, "Bearer")];
+    (StatusCode::UNAUTHORIZED, headers, body).into_response()
+}
