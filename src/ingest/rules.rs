@@ -18,7 +18,7 @@ pub(crate) enum Action {
     /// To this name, in which `${1}` stands for a group of the pattern.
     Rename(String),
     Drop,
-    /// As it is, unfolded.
+    /// In the spelling that matched, so that a name can be saved from folding or from later rules.
     Keep,
 }
 
@@ -42,11 +42,15 @@ impl Rules {
     /// may have either before them.
     pub(crate) fn span_op(&self, name: &str) -> Option<Name> {
         let (sent, folded) = (name.trim(), fold(name));
-        let spellings = [sent, &folded];
-        let spellings = &spellings[..if sent == folded { 1 } else { 2 }];
         for rule in &self.ops {
-            if let Some(name) = spellings.iter().find(|name| rule.pattern.is_match(name)) {
-                return rule.apply(name, sent);
+            // The `.*` of a rename must not carry ids past folding, as that of a keep is meant to.
+            let spellings = match rule.action {
+                Action::Keep => [sent, &folded],
+                _ => [&folded, sent],
+            };
+            let distinct = &spellings[..if sent == folded { 1 } else { 2 }];
+            if let Some(name) = distinct.iter().find(|name| rule.pattern.is_match(name)) {
+                return rule.apply(name);
             }
         }
         Some(Name::new(&folded))
@@ -55,7 +59,7 @@ impl Rules {
     /// The same for a recorder's op, whose name its author chose and which is not folded.
     pub(crate) fn recorded_op(&self, name: &Name) -> Option<Name> {
         match self.ops.iter().find(|rule| rule.pattern.is_match(name)) {
-            Some(rule) => rule.apply(name, name),
+            Some(rule) => rule.apply(name),
             None => Some(name.clone()),
         }
     }
@@ -67,11 +71,11 @@ impl Rules {
 }
 
 impl Rule {
-    fn apply(&self, matched: &str, sent: &str) -> Option<Name> {
+    fn apply(&self, matched: &str) -> Option<Name> {
         let name = match &self.action {
             Action::Rename(to) => self.pattern.replace(matched, to.as_str()),
             Action::Drop => return None,
-            Action::Keep => Cow::Borrowed(sent),
+            Action::Keep => Cow::Borrowed(matched),
         };
         Some(Name::new(&name))
     }

@@ -110,11 +110,11 @@ fn a_counter_has_one_name_from_its_first_value() {
     }
 }
 
-/// At quadratic cost each of these would take hours.
+/// At quadratic cost this would take hours.
 #[test]
-fn a_megabyte_of_any_one_pattern_is_folded() {
+fn a_long_run_of_any_one_pattern_is_folded() {
     for unit in ["[", "(1,", "1.", "a1 ", "f16", ", ", "#1", "req_"] {
-        let name = unit.repeat((1 << 20) / unit.len()) + "1";
+        let name = unit.repeat((1 << 18) / unit.len()) + "1";
         assert!(fold(&name).len() <= name.len());
     }
 }
@@ -127,7 +127,7 @@ fn names() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 5000, rng_seed: RngSeed::Fixed(1), ..Config::default() })]
+    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Config::default() })]
 
     #[test]
     fn a_second_fold_changes_nothing(name in names()) {

@@ -5,6 +5,8 @@ mod conventions;
 mod request;
 mod sglang;
 mod tensorrt_llm;
+#[cfg(test)]
+mod tests;
 mod tgi;
 mod vllm;
 

@@ -1,5 +1,8 @@
 //! The file that `serve --config` names: rules for ops' names, and further identity labels.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     fs::File,
     io::{self, Read},
@@ -13,7 +16,7 @@ use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
 use crate::ingest::{Action, Rule, Rules};
 
-const VERSION: u64 = 1;
+const VERSION: &str = "1";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_RULES: usize = 256;
 const MAX_REGEX_BYTES: usize = 1 << 20;
@@ -46,7 +49,7 @@ struct Fault {
 /// Read first, since a later version's keys would be refused as unknown.
 #[derive(Default, Deserialize)]
 struct Header {
-    version: Option<Spanned<u64>>,
+    version: Option<Spanned<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,10 +87,10 @@ impl Config {
     fn parse(text: &str) -> Result<Self, Fault> {
         let header: Option<Header> = serde_saphyr::from_str(text)?;
         if let Some(version) = header.unwrap_or_default().version
-            && version.value != VERSION
+            && version.value.trim().trim_end_matches(".0") != VERSION
         {
             let message = format!(
-                "this release reads version {VERSION} of the file, not {}; \
+                "this release reads version {VERSION} of the file, not {:?}; \
                  upgrade inferometer, or write `version: {VERSION}`",
                 version.value
             );
@@ -148,6 +151,10 @@ fn rule(written: &Spanned<WrittenRule>) -> Result<Rule, Fault> {
 
 /// Anchors a pattern at both ends, as Prometheus does in relabelling.
 fn whole_name(pattern: &Spanned<String>) -> Result<Regex, Fault> {
+    if pattern.value.trim().is_empty() {
+        let message = "the regex is empty; write `.*` for every name";
+        return Err(Fault::at(pattern, message));
+    }
     let compile = |regex: &str| {
         let mut builder = RegexBuilder::new(regex);
         builder.size_limit(MAX_REGEX_BYTES);
