@@ -263,7 +263,9 @@ impl Fault {
 
 impl From<serde_saphyr::Error> for Fault {
     fn from(error: serde_saphyr::Error) -> Self {
-        let cause = printable(&UserMessageFormatter.format_message(error.without_snippet()));
+        let cause = printable(&UserMessageFormatter.format_message(error.without_snippet()))
+            .replace("mapping start", "`key: value` with a plain space after `:`")
+            .replace("sequence start", "a list with `- ` before each entry");
         Self {
             line: error.location().map(|location| location.line()),
             message: format!(

@@ -105,6 +105,8 @@ fn a_fault_is_named_with_its_file_and_line() {
         ("version: 2\nnew_key: 1", 1, "upgrade inferometer"),
         ("version: 1\nop: []", 2, "unknown field `op`"),
         ("ops:\n- drop: a\n- dorp: b", 3, "unknown field `dorp`"),
+        ("version:\u{a0}1", 1, "a plain space after `:`"),
+        ("ops:\n  drop: a", 2, "`- ` before each entry"),
         ("ops: []\nops: []", 2, "duplicate"),
         ("ops:\n- drop: '*a'", 2, "write `.*` for any text"),
         ("ops:\n- drop: 'a)|(b'", 2, "unopened group"),
