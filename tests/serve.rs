@@ -3,7 +3,7 @@
 mod binary;
 mod scraper;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use binary::{Serve, inferometer, refusal, serve};
@@ -22,10 +22,91 @@ fn the_version_is_the_packages() {
 fn a_taken_port_stops_start_up_and_is_named() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    let message = refusal(&mut serve(&["--listen", &address]));
-    for part in ["--listen", &address, "in use", "choose another"] {
-        assert!(message.contains(part), "{message}");
+    for flag in ["--listen", "--otlp-grpc", "--otlp-http", "--probe-listen"] {
+        let message = refusal(&mut serve(&[flag, &address]));
+        for part in [
+            &format!("error: {flag}:"),
+            &address,
+            "in use",
+            "choose another",
+        ] {
+            assert!(message.contains(part), "{message}");
+        }
     }
+}
+
+#[test]
+fn every_port_is_on_loopback_by_default() {
+    let help = inferometer(&["serve", "--help"]).output().unwrap().stdout;
+    let help = String::from_utf8(help).unwrap();
+    let defaults: Vec<&str> = (help.split("<HOST:PORT>").skip(1))
+        .filter_map(|rest| rest.split_once("[default: ")?.1.split(']').next())
+        .filter(|&address| address != "off")
+        .collect();
+    assert_eq!(
+        defaults,
+        ["127.0.0.1:9464", "127.0.0.1:4317", "127.0.0.1:4318"]
+    );
+}
+
+#[test]
+fn an_ingest_port_can_be_turned_off() {
+    let log = Serve::start(&["--otlp-grpc", "off"], &[]).stop();
+    assert!(
+        log.contains("OTLP/HTTP") && !log.contains("OTLP/gRPC"),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_bad_setting_stops_start_up_and_names_its_flag() {
+    for (flag, bad, way_out) in [
+        ("--max-series", "0", "above 0"),
+        ("--max-series", "many", "whole number"),
+        ("--series-ttl", "15", "with its unit"),
+        ("--series-ttl", "0s", "or off"),
+        ("--config", "absent.yml", "give the path"),
+        ("--web-config", "absent.yml", "give the path"),
+    ] {
+        let message = refusal(&mut serve(&[flag, bad]));
+        assert!(
+            message.contains(flag) && message.contains(way_out),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn the_limit_on_series_is_5000_or_the_flags() {
+    for (flags, limit) in [(&[][..], 5000.0), (&["--max-series", "300"], 300.0)] {
+        let serve = Serve::start(flags, &[]);
+        let page = get(serve.address, "/metrics", &[]).text();
+        assert_eq!(
+            value(&page, "inferometer_exporter_series_limit"),
+            Some(limit)
+        );
+    }
+}
+
+#[test]
+fn senders_cannot_use_up_the_files_that_a_scrape_needs() {
+    let unlimited = serve(&[]);
+    let mut command = std::process::Command::new("/bin/sh");
+    (command
+        .env_clear()
+        .args(["-c", r#"ulimit -n 128 && exec "$@""#, "sh"]))
+    .arg(unlimited.get_program())
+    .args(unlimited.get_args());
+    let serve = Serve::spawn(&mut command);
+
+    let mut senders: Vec<_> = (0..150)
+        .map(|_| TcpStream::connect(serve.http()).unwrap())
+        .collect();
+    assert_eq!(senders[149].read(&mut [0]).unwrap(), 0);
+    let page = get(serve.address, "/metrics", &[]).text();
+    let refused = "inferometer_exporter_dropped_total{reason=\"too_many_connections\"}";
+    assert_eq!(value(&page, refused), Some(150.0 - 32.0));
+    assert!(serve.stop().contains("128 open files allow 32 connections"));
 }
 
 #[test]
@@ -128,13 +209,13 @@ fn a_signal_is_a_clean_exit_even_with_a_request_half_sent() {
 }
 
 #[test]
-fn sigterm_makes_a_last_push() {
+fn sigterm_lets_a_batch_under_way_finish_and_pushes_it() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let back_end = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"));
     let back_end = back_end.unwrap();
     let endpoint = format!("http://{}", back_end.local_addr().unwrap());
     let (arrived, pushes) = std::sync::mpsc::channel();
-    let accept = axum::routing::post(async move |_: bytes::Bytes| arrived.send(()).unwrap());
+    let accept = axum::routing::post(async move |push: bytes::Bytes| arrived.send(push).unwrap());
     let routes = axum::Router::new().route("/v1/metrics", accept);
     runtime.spawn(axum::serve(back_end, routes).into_future());
 
@@ -152,7 +233,21 @@ fn sigterm_makes_a_last_push() {
     let failures = value(&page, "inferometer_exporter_push_failures_total");
     assert_eq!(failures, Some(0.0));
 
+    let batch = r#"{"resourceSpans": [{"scopeSpans": [{"spans": [{"name": "straggler",
+        "startTimeUnixNano": "1700000000000000000", "endTimeUnixNano": "1700000001000000000"}]}]}]}"#;
+    let mut sender = TcpStream::connect(serve.http()).unwrap();
+    let head = "POST /v1/traces HTTP/1.1\r\nContent-Type: application/json\r\nExpect: 100-continue";
+    write!(sender, "{head}\r\nContent-Length: {}\r\n\r\n", batch.len()).unwrap();
+    sender
+        .read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()])
+        .unwrap();
+
     serve.signal("TERM");
+    serve.wait_for_line("shutting down");
+    sender.write_all(batch.as_bytes()).unwrap();
+    let reply = std::io::read_to_string(sender).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
     assert_eq!(serve.process.wait().unwrap().code(), Some(0));
-    assert!(pushes.try_recv().is_ok());
+    let last = pushes.try_iter().last().unwrap();
+    assert!(String::from_utf8_lossy(&last).contains("straggler"));
 }

@@ -1,12 +1,12 @@
 //! `inferometer serve`: the exporter as a process of its own.
 
-use std::{env, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{env, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::running::{ExporterFlags, Failure, bind_unless_off, blame, is_off};
-use crate::http::{self, Count, Limits, Tokens, WebConfig};
-use crate::ingest::{self, Ingest};
+use crate::http::{Count, Limits, Tokens, WebConfig};
+use crate::ingest::{Ingest, otlp, recorders};
 use crate::{config::Config, exporter::Outputs, store::Store};
 
 const TOKEN_VARIABLE: &str = "INFEROMETER_TOKEN";
@@ -61,13 +61,13 @@ impl Serve {
         let health = Arc::clone(&ingest.health);
         let count: Count = Arc::new(move |reason, items| health.count_dropped(reason, items));
         let guard = |routes| match &tokens {
-            Some(tokens) => tokens.guard(routes, Arc::clone(&count)),
+            Some(tokens) => otlp::with_token(routes, tokens.clone(), Arc::clone(&ingest)),
             None => routes,
         };
-        let grpc = guard(ingest::otlp::grpc_routes(Arc::clone(&ingest)));
-        let spans = ingest::otlp::http_routes(Arc::clone(&ingest));
-        let http = guard(spans.merge(ingest::recorders::routes(ingest)));
-        let both = http::grpc_or_http(grpc.clone(), http.clone());
+        let grpc = guard(otlp::grpc_routes(Arc::clone(&ingest)));
+        let spans = otlp::http_routes(Arc::clone(&ingest));
+        let http = guard(spans.merge(recorders::routes(Arc::clone(&ingest))));
+        let both = otlp::grpc_or_http(grpc.clone(), http.clone());
 
         let mut ports = Vec::new();
         for (flag, address, what, routes, tls) in [
@@ -84,7 +84,7 @@ impl Serve {
             tracing::info!("taking {what} on {address}");
             let is_guarded =
                 tokens.is_some() || tls.as_ref().is_some_and(WebConfig::verifies_clients);
-            if !is_guarded && !address.ip().to_canonical().is_loopback() {
+            if !is_guarded && is_beyond_loopback(address) {
                 tracing::warn!(
                     "{flag}: anyone who can reach {address} can send metrics; \
                      set {TOKEN_VARIABLE} or --token-file"
@@ -122,6 +122,10 @@ impl Serve {
     }
 }
 
+fn is_beyond_loopback(address: SocketAddr) -> bool {
+    !address.ip().to_canonical().is_loopback()
+}
+
 /// The usual soft limit is 1,024 open files. Returns the limit that holds afterwards.
 fn raise_file_limit() -> u64 {
     const ENOUGH: u64 = 16_384;
@@ -149,5 +153,25 @@ fn ingest_limits(ports: usize, files: u64) -> Limits {
     Limits {
         connections,
         ..Limits::INGEST
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_interface_is_beyond_loopback_and_each_spelling_of_loopback_is_not() {
+        let is_beyond = |address: &str| is_beyond_loopback(address.parse().unwrap());
+        assert!(
+            ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"]
+                .into_iter()
+                .all(is_beyond)
+        );
+        assert!(
+            !["127.0.0.2:1", "[::1]:1", "[::ffff:127.0.0.1]:1"]
+                .into_iter()
+                .any(is_beyond)
+        );
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, Peer};
-use super::{Count, Limits, WebConfig};
+use super::{Limits, WebConfig};
 use crate::error::{Cause, Error};
 use crate::store::lock;
 
@@ -21,6 +21,9 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 const TOO_MANY: &str = "too_many_connections";
 const HANDSHAKE: &str = "tls_handshake";
+
+/// Takes a reason and a number of refusals.
+pub(crate) type Count = Arc<dyn Fn(&'static str, u64) + Send + Sync>;
 
 /// A bound port.
 pub(crate) struct Listener {
@@ -203,6 +206,27 @@ mod tests {
         first.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
         first.read_to_string(&mut reply).await.unwrap();
         assert!(reply.ends_with("\r\n\r\nok"), "{reply}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_handshake_that_never_ends_is_dropped_and_counted() {
+        let pair = rcgen::generate_simple_self_signed([]).unwrap();
+        let (cert, key) = (pair.cert.pem(), pair.signing_key.serialize_pem());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let yaml = format!("tls_server_config: {{cert: {cert:?}, key: {key:?}}}");
+        std::fs::write(&file, yaml).unwrap();
+
+        let (count, counted) = std::sync::mpsc::channel();
+        let listener = (Listener::bind("127.0.0.1:0").unwrap())
+            .secured(Some(WebConfig::load(file.path()).unwrap()))
+            .counted(Arc::new(move |reason, n| count.send((reason, n)).unwrap()));
+        let mut client = TcpStream::connect(listener.local_addr()).await.unwrap();
+        tokio::spawn(listener.serve(Router::new(), Limits::INGEST, CancellationToken::new()));
+
+        let begun = Instant::now();
+        assert_eq!(client.read(&mut [0]).await.unwrap(), 0);
+        assert_eq!(begun.elapsed().as_secs(), 10);
+        assert_eq!(counted.try_iter().last(), Some(("tls_handshake", 1)));
     }
 
     #[test]

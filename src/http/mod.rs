@@ -10,13 +10,10 @@ mod write_timeout;
 
 use std::sync::Arc;
 
-use axum::http::{HeaderMap, header::CONTENT_TYPE};
-use axum::{Router, extract::Request, response::Html, routing::get};
-use hyper::service::Service;
-use hyper_util::service::TowerToHyperService;
+use axum::{Router, response::Html, routing::get};
 
 pub(crate) use limits::Limits;
-pub(crate) use listener::Listener;
+pub(crate) use listener::{Count, Listener};
 pub(crate) use metrics::metrics_route;
 pub(crate) use security::{Tokens, WebConfig};
 
@@ -37,9 +34,6 @@ const INDEX: &str = r#"<!doctype html>
 /// Open without a password, since a kubelet has none to give.
 const PROBE_PATHS: [&str; 2] = ["/healthz", "/readyz"];
 
-/// Takes a reason and a number of refusals.
-pub(crate) type Count = Arc<dyn Fn(&'static str, u64) + Send + Sync>;
-
 /// Everything on the exporter's own port.
 pub(crate) fn routes(store: Arc<Store>) -> Router {
     (metrics_route(store).route("/", get(Html(INDEX)))).merge(probe_routes())
@@ -49,26 +43,4 @@ pub(crate) fn routes(store: Arc<Store>) -> Router {
 pub(crate) fn probe_routes() -> Router {
     let [health, readiness] = PROBE_PATHS;
     (Router::new().route(health, get("ok\n"))).route(readiness, get("ready\n"))
-}
-
-/// gRPC and plain HTTP on one port, each with its own answer to an unknown path.
-pub(crate) fn grpc_or_http(grpc: Router, http: Router) -> Router {
-    Router::new().fallback(async move |request: Request| {
-        let routes = if is_grpc(request.headers()) {
-            grpc
-        } else {
-            http
-        };
-        TowerToHyperService::new(routes).call(request).await
-    })
-}
-
-fn is_grpc(headers: &HeaderMap) -> bool {
-    has_type(headers, "application/grpc")
-}
-
-fn has_type(headers: &HeaderMap, start: &str) -> bool {
-    (headers.get(CONTENT_TYPE))
-        .and_then(|value| value.as_bytes().get(..start.len()))
-        .is_some_and(|given| given.eq_ignore_ascii_case(start.as_bytes()))
 }

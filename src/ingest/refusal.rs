@@ -18,13 +18,14 @@ pub(crate) enum Reason {
     WrongSignal,
     WrongPath,
     WrongMethod,
+    Unauthenticated,
     Timeout,
     /// The only one that is worth a retry as it is.
     Busy,
 }
 
 impl Reason {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Malformed,
         Self::TooDeep,
         Self::TooLarge,
@@ -33,6 +34,7 @@ impl Reason {
         Self::WrongSignal,
         Self::WrongPath,
         Self::WrongMethod,
+        Self::Unauthenticated,
         Self::Timeout,
         Self::Busy,
     ];
@@ -48,6 +50,7 @@ impl Reason {
             Self::WrongSignal => "wrong_signal",
             Self::WrongPath => "wrong_path",
             Self::WrongMethod => "wrong_method",
+            Self::Unauthenticated => "unauthenticated",
             Self::Timeout => "timeout",
             Self::Busy => "busy",
         }

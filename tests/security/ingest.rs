@@ -1,6 +1,6 @@
 //! The token and TLS on the ingest ports.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
@@ -51,11 +51,14 @@ fn post(authorization: &str) -> Vec<u8> {
 fn send(address: SocketAddr, request: &[u8]) -> (u16, Vec<u8>) {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.write_all(request).unwrap();
-    let mut reply = Vec::new();
-    stream.read_to_end(&mut reply).unwrap();
-    let body = reply.windows(4).position(|end| end == b"\r\n\r\n").unwrap() + 4;
-    let status = str::from_utf8(&reply[9..12]).unwrap().parse().unwrap();
-    (status, reply.split_off(body))
+    let mut reply = BufReader::new(stream);
+    let head: Vec<String> = (reply.by_ref().lines().map(Result::unwrap))
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let length = (head.iter()).find_map(|line| line.strip_prefix("content-length: "));
+    let mut body = vec![0; length.unwrap().parse().unwrap()];
+    reply.read_exact(&mut body).unwrap();
+    (head[0][9..12].parse().unwrap(), body)
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -125,6 +128,23 @@ fn the_refusal_is_a_status_in_the_requests_encoding_and_waits_for_no_body() {
             serde_json::json!({"code": 16, "message": status.message})
         );
     }
+}
+
+#[test]
+fn a_sender_that_writes_a_large_body_before_it_reads_still_sees_the_refusal() {
+    let serve = Serve::start(&[], &TOKEN);
+    let mut stream = TcpStream::connect(serve.http()).unwrap();
+    let body = vec![0; 16 << 20];
+    let head = format!(
+        "POST /v1/traces HTTP/1.1\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    stream
+        .write_all(&[head.into_bytes(), body].concat())
+        .unwrap();
+    let mut start = [0; 12];
+    stream.read_exact(&mut start).unwrap();
+    assert_eq!(&start, b"HTTP/1.1 401");
 }
 
 #[test]

@@ -2,18 +2,12 @@
 
 use std::{path::Path, sync::Arc};
 
-use axum::extract::{Request, State};
-use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, StatusCode};
-use axum::{Router, middleware, middleware::Next, response::IntoResponse, response::Response};
-use prost::Message;
+use axum::http::HeaderMap;
 use ring::digest::{Digest, SHA256, digest};
 use subtle::{Choice, ConstantTimeEq};
 
 use super::{credentials, file, reload::Reloaded};
-use crate::http::{Count, has_type, is_grpc};
 
-const REASON: &str = "unauthenticated";
 const MISSING: &str = "this exporter needs a token; send the header `authorization: Bearer TOKEN`";
 const WRONG: &str = "the bearer token is wrong; send the one that the exporter was given";
 
@@ -37,10 +31,11 @@ impl Tokens {
         Reloaded::new(load).map(Self)
     }
 
-    /// Refuses a request without a token before its body is read.
-    pub(crate) fn guard(&self, routes: Router, count: Count) -> Router {
-        count(REASON, 0);
-        routes.layer(middleware::from_fn_with_state((self.clone(), count), guard))
+    /// The error is for the sender.
+    pub(crate) async fn check(&self, headers: &HeaderMap) -> Result<(), &'static str> {
+        let token = credentials(headers, "Bearer").ok_or(MISSING)?;
+        let known = self.0.get().await;
+        is_among(token, &known).then_some(()).ok_or(WRONG)
     }
 }
 
@@ -67,40 +62,4 @@ fn is_among(token: &str, known: &[Digest]) -> bool {
     let token = hash(token);
     let same = known.iter().map(|one| one.as_ref().ct_eq(token.as_ref()));
     same.fold(Choice::from(0), |any, one| any | one).into()
-}
-
-async fn guard(
-    State((tokens, count)): State<(Tokens, Count)>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let known = tokens.0.get().await;
-    let message = match credentials(request.headers(), "Bearer") {
-        Some(token) if is_among(token, &known) => return next.run(request).await,
-        Some(_) => WRONG,
-        None => MISSING,
-    };
-    count(REASON, 1);
-    refusal(request.headers(), message)
-}
-
-/// OTLP answers in the encoding of the request.
-fn refusal(request: &HeaderMap, message: &str) -> Response {
-    if is_grpc(request) {
-        return tonic::Status::unauthenticated(message).into_http();
-    }
-    let code = tonic::Code::Unauthenticated as i32;
-    let (content_type, body) = if has_type(request, "application/json") {
-        let status = serde_json::json!({ "code": code, "message": message });
-        ("application/json", status.to_string().into_bytes())
-    } else {
-        let status = tonic_types::Status {
-            code,
-            message: message.into(),
-            details: Vec::new(),
-        };
-        ("application/x-protobuf", status.encode_to_vec())
-    };
-    let headers = [(CONTENT_TYPE, content_type), (WWW_AUTHENTICATE, "Bearer")];
-    (StatusCode::UNAUTHORIZED, headers, body).into_response()
 }

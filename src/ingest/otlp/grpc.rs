@@ -92,6 +92,7 @@ pub(super) fn code(reason: Reason) -> Code {
         | Reason::WrongSignal
         | Reason::WrongPath
         | Reason::WrongMethod => Code::Unimplemented,
+        Reason::Unauthenticated => Code::Unauthenticated,
         Reason::Timeout => Code::DeadlineExceeded,
         Reason::Busy => Code::Unavailable,
     }

@@ -75,12 +75,16 @@ pub(crate) fn refuse(ingest: &Ingest, request: &HeaderMap, refusal: Refusal) -> 
         Reason::UnsupportedType | Reason::UnsupportedEncoding => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         Reason::WrongPath => StatusCode::NOT_FOUND,
         Reason::WrongMethod => StatusCode::METHOD_NOT_ALLOWED,
+        Reason::Unauthenticated => StatusCode::UNAUTHORIZED,
         Reason::Timeout => StatusCode::REQUEST_TIMEOUT,
         // The specification allows 429 too, but not every SDK retries that.
         Reason::Busy => StatusCode::SERVICE_UNAVAILABLE,
     };
     response.headers_mut().extend(match reason {
         Reason::Busy => Some((header::RETRY_AFTER, RETRY_AFTER.as_secs().into())),
+        Reason::Unauthenticated => {
+            Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+        }
         Reason::WrongMethod => Some((header::ALLOW, HeaderValue::from_static("POST"))),
         Reason::UnsupportedEncoding => {
             Some((header::ACCEPT_ENCODING, HeaderValue::from_static("gzip")))

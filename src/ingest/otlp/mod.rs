@@ -6,8 +6,11 @@ mod grpc;
 mod http;
 mod json;
 mod op;
+mod port;
 mod protobuf;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::{panic, sync::Arc, time::Duration};
@@ -18,6 +21,8 @@ use axum::routing::any;
 use axum::{Router, response::Response};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use tokio::sync::Semaphore;
+
+pub(crate) use port::{grpc_or_http, with_token};
 
 use super::Ingest;
 use super::body::{Buffer, Incoming};
@@ -79,10 +84,14 @@ async fn misdirected(State(ingest): State<Arc<Ingest>>, request: Request) -> Res
             "no such path; spans go to {HTTP_PATH} over HTTP, or to TraceService/Export over gRPC"
         )),
     };
-    if grpc::is_grpc(&head.headers) {
-        grpc::refuse(&ingest, refusal)
+    refuse(&ingest, &head.headers, refusal)
+}
+
+pub(super) fn refuse(ingest: &Ingest, request: &HeaderMap, refusal: Refusal) -> Response {
+    if grpc::is_grpc(request) {
+        grpc::refuse(ingest, refusal)
     } else {
-        http::refuse(&ingest, &head.headers, refusal)
+        http::refuse(ingest, request, refusal)
     }
 }
 
