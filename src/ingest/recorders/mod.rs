@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
 use axum::{Router, http::StatusCode, routing::post};
 use inferometer_model::wire::{self, Batch, DecodeError};
 use inferometer_model::{Event, Reading};
 
-use super::Ingest;
+use super::{Ingest, body::Incoming, otlp};
 use crate::store::{Source, SourceError, Store, lock};
 use instances::Instances;
 
@@ -40,13 +41,14 @@ pub(crate) fn routes(ingest: Arc<Ingest>) -> Router {
         .with_state(recorders)
 }
 
-async fn receive(State(recorders): State<Recorders>, request: Request) -> (StatusCode, String) {
-    let Ok(body) = axum::body::to_bytes(request.into_body(), 8 << 20).await else {
-        return (StatusCode::PAYLOAD_TOO_LARGE, String::new());
-    };
-    match recorders.take(&body, SystemTime::now()) {
-        Ok(()) => (StatusCode::OK, String::new()),
-        Err(error) => (StatusCode::BAD_REQUEST, error.to_string()),
+async fn receive(State(recorders): State<Recorders>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let ingest = &recorders.ingest;
+    match Incoming::new(body, &ingest.budget).read().await {
+        Ok(body) => (recorders.take(&body, SystemTime::now()))
+            .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
+            .into_response(),
+        Err(refusal) => otlp::refuse(ingest, &head.headers, refusal),
     }
 }
 

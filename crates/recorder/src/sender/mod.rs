@@ -8,14 +8,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crate::{Feed, os};
-use http::{Exporter, Failure};
+use http::Exporter;
 use outbox::Outbox;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// How often a flush tries again, since a batch or its answer may be lost on the way.
-const FLUSH_ATTEMPTS: usize = 3;
 
 struct Flush {
     is_last: bool,
@@ -115,10 +112,7 @@ fn run(exporter: &Exporter, feed: &Feed, flushes: &Receiver<Flush>) {
     loop {
         match flushes.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(flush) => {
-                let mut attempts = (0..FLUSH_ATTEMPTS).map(|_| send(flush.is_last));
-                let outcome =
-                    attempts.find(|result| !matches!(result, Err(Failure::Unanswered(_))));
-                let _ = flush.delivered.send(matches!(outcome, Some(Ok(()))));
+                let _ = flush.delivered.send(send(flush.is_last).is_ok());
                 if flush.is_last {
                     return;
                 }

@@ -29,13 +29,18 @@ impl Outbox {
         }
     }
 
-    /// Sends what is waiting, and then what `collect` gives.
+    /// Sends what is waiting, and then what `collect` gives. It tries again at once when a batch
+    /// or its answer is lost on the way, since an exiting process has no later chance.
     pub(super) fn send(
         &mut self,
         collect: impl FnOnce() -> (Identity, Totals),
         is_last: bool,
         mut post: impl FnMut(&[u8]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
+        let mut post = |body: &[u8]| match post(body) {
+            Err(Failure::Unanswered(_)) => post(body),
+            result => result,
+        };
         self.drain(&mut post)?;
         let (identity, totals) = collect();
         self.fill(&identity, totals, is_last);
@@ -128,8 +133,11 @@ mod tests {
     fn an_unanswered_batch_is_sent_again_before_anything_new_is_collected() {
         let mut outbox = Outbox::new(7);
         let lost = || Err(Failure::Unanswered(String::new()));
-        assert_eq!(posted(&mut outbox, || totals(3), lost), [(1, 4, true)]);
-        assert_eq!(posted(&mut outbox, || unreachable!(), lost), [(1, 4, true)]);
+        assert_eq!(posted(&mut outbox, || totals(3), lost), [(1, 4, true); 2]);
+        assert_eq!(
+            posted(&mut outbox, || unreachable!(), lost),
+            [(1, 4, true); 2]
+        );
         assert_eq!(
             posted(&mut outbox, || totals(5), || Ok(())),
             [(1, 4, true), (2, 6, true)]
