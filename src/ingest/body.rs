@@ -218,3 +218,62 @@ impl Drop for Incoming {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::task::JoinHandle;
+    use tokio_stream::StreamExt;
+
+    use super::*;
+
+    /// Sends `first`, and then a byte every `gap` for good.
+    fn trickle(budget: &Arc<Budget>, first: usize, gap: Duration) -> JoinHandle<Reason> {
+        let rest = tokio_stream::iter(0..).then(move |_: u64| async move {
+            tokio::time::sleep(gap).await;
+            vec![0]
+        });
+        let frames = tokio_stream::once(vec![0; first]).chain(rest);
+        let body = Incoming::new(Body::from_stream(frames.map(Ok::<_, axum::Error>)), budget);
+        tokio::spawn(async { body.read().await.err().unwrap().reason })
+    }
+
+    async fn send(budget: &Arc<Budget>, length: usize) -> Result<Buffer, Reason> {
+        let body = Incoming::new(vec![0; length].into(), budget);
+        body.read().await.map_err(|refusal| refusal.reason)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sender_that_stalls_or_trickles_has_30_seconds() {
+        for gap in [Duration::from_secs(3600), Duration::from_millis(700)] {
+            let begun = Instant::now();
+            let refused = trickle(&Arc::default(), 100, gap).await.unwrap();
+            assert_eq!((refused, begun.elapsed().as_secs()), (Reason::Timeout, 30));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_senders_that_hold_all_the_memory_make_way_for_a_quick_one() {
+        let budget = Arc::default();
+        // Each holds twice what it has sent, so 160 MiB in all.
+        let slow = [(); 40].map(|()| trickle(&budget, 2 << 20, Duration::from_millis(300)));
+        tokio::time::sleep(Duration::from_millis(1)).await;
+
+        let begun = Instant::now();
+        assert_eq!(send(&budget, 1000).await.unwrap().len(), 1000);
+        assert_eq!(begun.elapsed().as_secs(), 1);
+        for sender in slow {
+            assert_eq!(sender.await.unwrap(), Reason::Busy);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn large_bodies_leave_room_for_small_ones_and_give_their_own_back() {
+        let budget = Arc::default();
+        let first = send(&budget, MAX_BYTES).await.unwrap();
+        let second = first.twin().await.unwrap();
+        assert_eq!(send(&budget, 5 << 20).await.err(), Some(Reason::Busy));
+        assert!(send(&budget, 4 << 20).await.is_ok());
+        drop(second);
+        assert!(send(&budget, 5 << 20).await.is_ok());
+    }
+}

@@ -8,28 +8,15 @@ use inferometer_model::{DropReason, TraceContext};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span<'a> {
     pub(crate) name: &'a str,
-    pub(crate) kind: Kind,
     pub(crate) duration: Duration,
     /// Its status is an error.
     pub(crate) failed: bool,
-    pub(crate) has_parent: bool,
     /// Its ids, if it has valid ones and was sampled.
     pub(crate) trace: Option<TraceContext>,
     /// The name of the instrumentation scope.
     pub(crate) scope: &'a str,
     pub(crate) attributes: Attributes<'a>,
     pub(crate) resource: Attributes<'a>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Kind {
-    /// Internal, or not given.
-    #[default]
-    Internal,
-    Server,
-    Client,
-    Producer,
-    Consumer,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

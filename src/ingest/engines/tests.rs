@@ -6,7 +6,7 @@ use inferometer_model::{Counter, Event, Latency, TraceContext};
 
 use super::read;
 use crate::ingest::span::{
-    Attributes, Kind, Span,
+    Attributes, Span,
     Value::{self, Flag, Float, Integer, Other, Text},
 };
 
@@ -25,10 +25,8 @@ const FINISH: &str = "gen_ai.response.finish_reasons";
 fn span<'a>(scope: &'a str, name: &'a str, attributes: Pairs<'a>) -> Span<'a> {
     Span {
         name,
-        kind: Kind::Server,
         duration: Duration::from_secs(3),
         failed: false,
-        has_parent: false,
         trace: Some(TRACE),
         scope,
         attributes: Attributes(attributes),
@@ -310,8 +308,7 @@ const CHAT: Pairs = &[
 
 #[test]
 fn a_client_span_of_the_conventions_is_a_request() {
-    let mut chat = span("", "chat gpt-4o", CHAT);
-    chat.kind = Kind::Client;
+    let chat = span("", "chat gpt-4o", CHAT);
     assert_eq!(
         told(&chat),
         [

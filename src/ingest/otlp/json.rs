@@ -86,7 +86,7 @@ impl Writer<'_> {
         let number = self.field.number;
         match (&self.field.kind, i64::try_from(value)) {
             (Type::Time, _) => self.fixed64(number, value.try_into().unwrap_or(NOT_A_TIME)),
-            (Type::Enum(_), Ok(value)) => self.varint(number, value as u64),
+            (Type::Enum(_), Ok(value @ 0..=0xffff)) => self.varint(number, value as u64),
             (Type::Flags, Ok(value)) => {
                 encode_key(number, WireType::ThirtyTwoBit, self.out);
                 self.out.extend((value as u32).to_le_bytes());

@@ -9,7 +9,7 @@ use inferometer_model::{MAX_DURATION, TraceContext};
 
 use super::wire::{Fields, WireError};
 use crate::ingest::refusal::{Reason, Refusal};
-use crate::ingest::span::{Attributes, BadSpan, Kind, Span, Value};
+use crate::ingest::span::{Attributes, BadSpan, Span, Value};
 
 /// In one request. A Collector sends 8,192.
 pub(super) const MAX_SPANS: usize = 500_000;
@@ -114,9 +114,7 @@ impl<'a> Decoder<'a> {
             match number {
                 1 => span.trace_id = field.bytes()?,
                 2 => span.span_id = field.bytes()?,
-                4 => span.parent_id = field.bytes()?,
                 5 => span.name = field.bytes()?,
-                6 => span.kind = field.varint()? as i32,
                 7 => span.start = field.fixed64()?,
                 8 => span.end = field.fixed64()?,
                 9 => self.attributes.push(field.message()?)?,
@@ -138,16 +136,8 @@ impl<'a> Decoder<'a> {
     fn judge<'s>(&'s self, sent: &SentSpan<'s>) -> Result<Span<'s>, BadSpan> {
         Ok(Span {
             name: sent.name()?,
-            kind: match sent.kind {
-                2 => Kind::Server,
-                3 => Kind::Client,
-                4 => Kind::Producer,
-                5 => Kind::Consumer,
-                _ => Kind::Internal,
-            },
             duration: sent.duration()?,
             failed: sent.status == STATUS_ERROR,
-            has_parent: sent.parent_id.iter().any(|&byte| byte != 0),
             trace: sent.trace(),
             scope: self.scope,
             attributes: self.attributes.all("it")?,
@@ -161,9 +151,7 @@ impl<'a> Decoder<'a> {
 struct SentSpan<'a> {
     trace_id: &'a [u8],
     span_id: &'a [u8],
-    parent_id: &'a [u8],
     name: &'a [u8],
-    kind: i32,
     start: u64,
     end: u64,
     status: i32,

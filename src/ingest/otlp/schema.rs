@@ -67,26 +67,15 @@ static SCOPE_SPANS: [Field; 2] = [
 
 static SCOPE: [Field; 1] = [field("name", 1, Type::Text)];
 
-static SPAN: [Field; 10] = [
+static SPAN: [Field; 8] = [
     field("traceId", 1, Type::Hex),
     field("spanId", 2, Type::Hex),
-    field("parentSpanId", 4, Type::Hex),
     field("name", 5, Type::Text),
-    field("kind", 6, Type::Enum(KINDS)),
     field("startTimeUnixNano", 7, Type::Time),
     field("endTimeUnixNano", 8, Type::Time),
     field("attributes", 9, Type::List(&KEY_VALUE)),
     field("status", 15, Type::Message(&STATUS)),
     field("flags", 16, Type::Flags),
-];
-
-const KINDS: &[&str] = &[
-    "UNSPECIFIED",
-    "INTERNAL",
-    "SERVER",
-    "CLIENT",
-    "PRODUCER",
-    "CONSUMER",
 ];
 
 static STATUS: [Field; 1] = [field("code", 3, Type::Enum(&["UNSET", "OK", "ERROR"]))];

@@ -1,0 +1,12 @@
+//! Spans sent to the real binary, good and bad.
+
+#[path = "../binary/mod.rs"]
+mod binary;
+mod grpc;
+#[cfg(target_os = "linux")]
+mod limits;
+mod refusals;
+#[path = "../scraper/mod.rs"]
+mod scraper;
+mod sender;
+mod spans;
