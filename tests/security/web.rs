@@ -19,12 +19,13 @@ fn status_as(serve: &Serve, login: &str) -> u16 {
 }
 
 #[test]
-fn a_file_that_sets_nothing_leaves_the_port_open() {
+fn a_file_that_sets_nothing_leaves_the_port_open_and_warns() {
     let nulls = "tls_server_config:\nhttp_server_config:\nbasic_auth_users:\n";
     let blanks = "tls_server_config: {cert_file: ''}\nrate_limit: {interval: 0, burst: 0}";
     for yaml in ["", "# later\n", nulls, blanks] {
         let serve = serve(&Files::new(), yaml);
         assert_eq!(get(serve.address, "/metrics", &[]).status, 200);
+        assert!(serve.stop().contains("so the port is open"));
     }
 }
 

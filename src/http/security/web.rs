@@ -35,7 +35,12 @@ pub(crate) struct Settings {
 
 impl WebConfig {
     pub(crate) fn load(path: &Path) -> Result<Self, String> {
-        Self::follow(path, |_| Ok(()))
+        let config = Self::follow(path, |_| Ok(()))?;
+        if !config.has_tls() && config.0.last().users.is_none() {
+            let path = path.display();
+            tracing::warn!("{path} sets neither TLS nor basic_auth_users, so the port is open");
+        }
+        Ok(config)
     }
 
     /// For a port that has TLS and nothing else of the file.
