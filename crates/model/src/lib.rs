@@ -21,12 +21,15 @@ mod fold;
 mod grid;
 mod histogram;
 mod identity;
+mod kernel;
 mod key;
 mod labels;
 mod name;
+mod occupancy;
 mod op;
 pub mod report;
 mod snapshot;
+mod step_mark;
 mod totals;
 #[doc(hidden)]
 pub mod wire;
@@ -37,11 +40,14 @@ pub use fold::fold;
 pub use grid::{Grid, Layout, MAX_DURATION};
 pub use histogram::{Exemplar, Histogram, TraceContext};
 pub use identity::Identity;
+pub use kernel::{is_communication, kernel_name};
 pub use key::{Counter, Gauge, Latency, OpKey, Operation};
 pub use labels::{
     BatchClass, Clock, Device, DropReason, EventType, Gpu, Memory, Phase, TokenType, UnknownLabel,
 };
 pub use name::{Name, printable};
+pub use occupancy::{GpuProperties, Missing, Occupancy, Resource, Vendor};
 pub use op::{OpTotals, Transfers};
 pub use snapshot::{Reading, Service, Snapshot};
+pub use step_mark::StepMark;
 pub use totals::{Row, Table, Totals};

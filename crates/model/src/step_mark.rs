@@ -1,0 +1,106 @@
+//! Recognises the ranges with which profilers and engines mark one step of a model.
+
+use crate::Phase;
+
+/// What the name of a step's range tells about the step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StepMark {
+    /// [`Phase::None`] where the name does not tell.
+    pub phase: Phase,
+    /// The sequences in the step, or zero where the name does not tell.
+    pub batch_size: u32,
+}
+
+impl StepMark {
+    /// Reads a range's name as it was recorded, with or without a `domain:` before it.
+    ///
+    /// A round in which an engine had no sequence to run is no step.
+    ///
+    /// ```
+    /// use inferometer_model::{Phase, StepMark};
+    ///
+    /// let mark = StepMark::parse("step[DECODE bs=32]");
+    /// assert_eq!(mark, Some(StepMark { phase: Phase::Decode, batch_size: 32 }));
+    /// assert_eq!(StepMark::parse("aten::mm"), None);
+    /// ```
+    pub fn parse(raw_name: &str) -> Option<Self> {
+        let name = raw_name.trim_ascii();
+        Self::without_domain(name).or_else(|| {
+            let colon = name.bytes().take(64).position(|byte| byte == b':')?;
+            Self::without_domain(name[colon + 1..].trim_ascii_start())
+        })
+    }
+
+    fn without_domain(name: &str) -> Option<Self> {
+        if let Some(rest) = name.strip_prefix("ProfilerStep#") {
+            number(rest).map(|_| Self::default())
+        } else if let Some(rest) = name.strip_prefix("execute_") {
+            Self::vllm(rest)
+        } else if let Some(rest) = name.strip_prefix("step[") {
+            Self::sglang(rest)
+        } else if let Some(rest) = name.strip_prefix("[Executor] _forward_step") {
+            Self::tensorrt_llm(rest)
+        } else {
+            matches!(name, "gpu_model_runner: forward" | "scheduler.run_batch").then(Self::default)
+        }
+    }
+
+    /// `context_1(512)_generation_31(31)`, which may follow a count of tokens.
+    fn vllm(text: &str) -> Option<Self> {
+        // Older releases count the requests that are new to the worker and those that it knows,
+        // and a known one may still be reading its prompt.
+        if let Some(rest) = text.strip_prefix("new_") {
+            let (new, rest) = number(rest)?;
+            let (known, _) = number(rest.strip_prefix("_cached_")?)?;
+            let phase = Phase::None;
+            return Self::of(new, known).map(|mark| Self { phase, ..mark });
+        }
+        let (context, rest) = number(text.split_once("context_")?.1)?;
+        let (generation, _) = number(rest.split_once("_generation_")?.1)?;
+        Self::of(context, generation)
+    }
+
+    /// `DECODE bs=32]` or `EXTEND bs=2 toks=512]`.
+    fn sglang(text: &str) -> Option<Self> {
+        let (mode, rest) = text.split_once(" bs=")?;
+        let (batch_size, _) = number(rest)?;
+        let phase = match mode.to_ascii_uppercase().as_str() {
+            "IDLE" => return None,
+            "EXTEND" | "PREFILL" | "SPLIT_PREFILL" => Phase::Prefill,
+            // Checking a draft's tokens is how a speculative decoder generates.
+            "DECODE" | "TARGET_VERIFY" | "VERIFY" => Phase::Decode,
+            "MIXED" => Phase::Mixed,
+            _ => Phase::None,
+        };
+        Some(Self { phase, batch_size })
+    }
+
+    /// ` 65: 1 ctx reqs, 512 ctx tokens, 31 gen reqs`, where the tokens and the 65 may be absent.
+    fn tensorrt_llm(text: &str) -> Option<Self> {
+        let count = |what| {
+            let (before, _) = text.split_once(what)?;
+            before.rsplit(' ').next()?.parse().ok()
+        };
+        match (count(" ctx reqs"), count(" gen reqs")) {
+            (Some(context), Some(generation)) => Self::of(context, generation),
+            _ => (text.is_empty() || text.starts_with([' ', ':'])).then(Self::default),
+        }
+    }
+
+    fn of(prefilling: u32, decoding: u32) -> Option<Self> {
+        let phase = match (prefilling, decoding) {
+            (0, 0) => return None,
+            (_, 0) => Phase::Prefill,
+            (0, _) => Phase::Decode,
+            _ => Phase::Mixed,
+        };
+        let batch_size = prefilling.saturating_add(decoding);
+        Some(Self { phase, batch_size })
+    }
+}
+
+/// The number that `text` starts with, and the rest.
+fn number(text: &str) -> Option<(u32, &str)> {
+    let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    Some((digits.parse().ok()?, rest))
+}
