@@ -27,6 +27,7 @@ mod exporter;
 mod http;
 mod ingest;
 mod store;
+mod traces;
 
 pub use embed::{Attached, Exporter, attach, embed};
 pub use error::Error;

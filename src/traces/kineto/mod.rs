@@ -1,0 +1,290 @@
+//! Reads the JSON that the PyTorch profiler writes through Kineto, a dialect of Chrome's trace
+//! format.
+
+mod category;
+mod devices;
+mod event;
+
+use std::collections::HashMap;
+use std::io::Read;
+
+use inferometer_model::{EventType, Launch, Route};
+
+use super::error::Cause;
+use super::json::{Bytes, Stream};
+use super::recording::{Host, Interval, MemoryChange, Recording, Role, Work};
+use category::Category;
+use devices::Properties;
+use event::{Args, Event};
+
+pub(super) fn read(input: impl Read) -> Result<Recording, Cause> {
+    let mut reader = Reader::default();
+    let mut stream = Stream::new(input);
+    match reader.document(&mut stream) {
+        // Broken JSON of another kind must not fail the folder that it lies in.
+        Err(cause @ (Cause::Json { .. } | Cause::TruncatedJson(_))) if !reader.is_trace => {
+            return Err(Cause::Unsupported(cause.to_string()));
+        }
+        result => result?,
+    }
+    stream.end()?;
+    Ok(reader.finish())
+}
+
+#[derive(Default)]
+struct Reader {
+    recording: Recording,
+    /// Whether anything so far has shown the JSON to be a trace.
+    is_trace: bool,
+    properties: Vec<Properties>,
+    /// By correlation id. ROCm gives a kernel's geometry in full only with the call.
+    hip_launches: HashMap<u64, Launch, foldhash::fast::RandomState>,
+    /// `B` and `E` events, which are paired once they are in order.
+    edges: Vec<Edge>,
+}
+
+/// An event with a length, apart from its times.
+struct Span<'a> {
+    category: Category,
+    name: Bytes<'a>,
+    thread: (u64, u64),
+    args: Args,
+}
+
+struct Edge {
+    thread: (u64, u64),
+    at: i64,
+    begins: Option<Box<Span<'static>>>,
+}
+
+impl Reader {
+    fn document(&mut self, stream: &mut Stream) -> Result<(), Cause> {
+        if stream.peek()? == Some(b'[') {
+            return self.events(stream);
+        }
+        let mut has_events = false;
+        stream.object(|stream, key| match key {
+            "traceEvents" => {
+                (self.is_trace, has_events) = (true, true);
+                self.events(stream)
+            }
+            "deviceProperties" | "computeProperties" => {
+                self.is_trace = true;
+                stream
+                    .value()
+                    .map(|list| self.properties = Option::unwrap_or_default(list))
+            }
+            _ => stream.skip(),
+        })?;
+        has_events.then_some(()).ok_or(Cause::Unknown)
+    }
+
+    fn events(&mut self, stream: &mut Stream) -> Result<(), Cause> {
+        stream.array(|stream| {
+            let event: Event = stream.value()?;
+            self.is_trace |= !event.phase.0.is_empty();
+            self.is_trace
+                .then(|| self.event(event))
+                .ok_or(Cause::Unknown)
+        })
+    }
+
+    fn event(&mut self, event: Event) {
+        let Event {
+            phase,
+            category,
+            name,
+            pid,
+            tid,
+            start,
+            duration,
+            mut args,
+        } = event;
+        let category = match (phase.0, &*name.0) {
+            ("X" | "B" | "E", _) => Category::of(&category.0, pid.0),
+            ("i" | "I", b"[memory]") => return self.memory(start.nanos(), &args),
+            ("i" | "I", b"[OutOfMemory]") => {
+                return self.note("An allocation failed for lack of memory.");
+            }
+            ("b", _) => return self.note("Asynchronous events (`b` and `e`) are left out."),
+            _ => return,
+        };
+        if phase.0 == "X" && category == Category::Ignored {
+            return;
+        }
+        // Device events lie in a process that has the device's number.
+        args.device = args.device.or_else(|| pid.integer());
+        let thread = (event::id(pid), event::id(tid));
+        match (phase.0, start.nanos(), duration.nanos()) {
+            ("X", Some(start), Some(length)) => {
+                let time = Interval {
+                    start,
+                    end: start.saturating_add(length),
+                };
+                self.span(
+                    &Span {
+                        category,
+                        name,
+                        thread,
+                        args,
+                    },
+                    time,
+                );
+            }
+            ("B" | "E", Some(at), _) => {
+                let name = Bytes(name.0.into_owned().into());
+                let begins = (phase.0 == "B").then(|| {
+                    Box::new(Span {
+                        category,
+                        name,
+                        thread,
+                        args,
+                    })
+                });
+                self.edges.push(Edge { thread, at, begins });
+            }
+            _ => self.recording.count_dropped("no_time"),
+        }
+    }
+
+    fn span(&mut self, span: &Span, time: Interval) {
+        let name = &*span.name.text();
+        let role = match span.category {
+            Category::Op => Role::Op,
+            Category::Annotation => Role::Range,
+            Category::Call => Role::of_call(name),
+            Category::Kernel => return self.work(name, EventType::Kernel, &span.args, time),
+            Category::Copy => return self.work(name, category::direction(name), &span.args, time),
+            Category::Memset => return self.work(name, EventType::Memset, &span.args, time),
+            Category::Counters => return self.counters(name, &span.args),
+            Category::Ignored => return,
+            Category::LegacyDevice => {
+                return self.note(
+                    "The legacy profiler's `CUDA functions` are not kernels, and are left out.",
+                );
+            }
+            Category::Unknown => {
+                self.note(
+                    "Events in categories that PyTorch does not write are counted as host ops.",
+                );
+                Role::Op
+            }
+        };
+        let correlation = span
+            .args
+            .correlation
+            .filter(|_| span.category == Category::Call);
+        if let (Some(id), Some(launch)) = (correlation, span.args.launch()) {
+            self.hip_launches
+                .insert(id, devices::grid_in_blocks(name, launch));
+        }
+        let (process, thread) = span.thread;
+        // Kineto does not write what a call returned.
+        self.recording.add_host(Host {
+            name,
+            role,
+            process,
+            thread,
+            time,
+            correlation,
+            failed: false,
+        });
+    }
+
+    fn work(&mut self, name: &str, event_type: EventType, args: &Args, time: Interval) {
+        let Some(gpu) = args.device else {
+            return self.recording.count_dropped("no_device");
+        };
+        let mut route = Route::default();
+        let is_kernel = event_type == EventType::Kernel;
+        if !is_kernel {
+            route.memory = category::memory(name);
+            route.peer_gpu = [args.to_device, args.from_device]
+                .into_iter()
+                .flatten()
+                .find(|&peer| peer != gpu);
+        }
+        self.recording.add_work(Work {
+            name,
+            event_type,
+            gpu,
+            process: None,
+            time,
+            correlation: args.correlation,
+            bytes: args
+                .bytes
+                .filter(|_| !is_kernel)
+                .and_then(|bytes| bytes.try_into().ok()),
+            route,
+            launch: args.launch(),
+        });
+    }
+
+    /// The range profiler makes up its events' times, so only their counters are kept.
+    fn counters(&mut self, kernel: &str, args: &Args) {
+        let Some(gpu) = args.device else {
+            return self.recording.count_dropped("no_device");
+        };
+        for (counter, value) in &args.counters {
+            self.recording.add_counter(kernel, gpu, counter, *value);
+        }
+    }
+
+    fn memory(&mut self, at: Option<i64>, args: &Args) {
+        const CPU: u32 = 0;
+        let gpu = args.device.filter(|_| args.device_type != Some(CPU));
+        match (at, args.bytes) {
+            (Some(at), Some(bytes)) => {
+                self.recording.memory.push(MemoryChange {
+                    at,
+                    gpu,
+                    bytes,
+                    in_use: args.total_allocated,
+                });
+            }
+            (None, _) => self.recording.count_dropped("no_time"),
+            (_, None) => self.recording.count_dropped("no_bytes"),
+        }
+    }
+
+    fn note(&mut self, note: &str) {
+        if !self.recording.notes.contains(note) {
+            self.recording.notes.insert(note.into());
+        }
+    }
+
+    fn pair_edges(&mut self) {
+        let mut edges = std::mem::take(&mut self.edges);
+        edges.sort_by_key(|edge| (edge.thread, edge.at));
+        for thread in edges.chunk_by(|a, b| a.thread == b.thread) {
+            let mut open = Vec::new();
+            for edge in thread {
+                if let Some(span) = &edge.begins {
+                    open.push((span, edge.at));
+                } else if let Some((span, start)) = open.pop() {
+                    self.span(
+                        span,
+                        Interval {
+                            start,
+                            end: edge.at,
+                        },
+                    );
+                } else {
+                    self.recording.count_dropped("no_start");
+                }
+            }
+            open.iter()
+                .for_each(|_| self.recording.count_dropped("no_end"));
+        }
+    }
+
+    fn finish(mut self) -> Recording {
+        self.pair_edges();
+        if !self.hip_launches.is_empty() {
+            self.recording
+                .set_launches(|id| self.hip_launches.get(&id).copied());
+        }
+        devices::describe(&mut self.recording, &self.properties);
+        self.recording
+    }
+}

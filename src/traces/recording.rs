@@ -1,0 +1,279 @@
+//! What a reader fills: one run's events in the order of the file, a few dozen bytes each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
+
+use indexmap::{Equivalent, IndexSet};
+use inferometer_model::{Event, EventType, GpuProperties, Launch, Route, StepMark, fold};
+
+/// Nanoseconds on the recording's own clock. Readers pass on an end before its start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Interval {
+    pub(crate) start: i64,
+    pub(crate) end: i64,
+}
+
+/// How a host event relates to the others on its thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A range that the program marked, as with NVTX, ROCTx or `record_function`.
+    Range,
+    /// A range that may overlap others or end on another thread, and so has no self time.
+    Detached,
+    /// A framework's op, such as `aten::mm`.
+    Op,
+    /// A call into a runtime or driver, with the type that its name suggests.
+    Call(EventType),
+}
+
+/// Something that a thread did.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Host<'a> {
+    /// As the file has it. Ids are folded away here, and step marks are recognised.
+    pub(crate) name: &'a str,
+    pub(crate) role: Role,
+    pub(crate) process: u64,
+    pub(crate) thread: u64,
+    pub(crate) time: Interval,
+    /// Shared, within the process, with the device work that it launched.
+    pub(crate) correlation: Option<u64>,
+    pub(crate) failed: bool,
+}
+
+/// A kernel, graph, copy or memset.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Work<'a> {
+    /// As the file has it, mangled or not.
+    pub(crate) name: &'a str,
+    pub(crate) event_type: EventType,
+    pub(crate) gpu: u32,
+    /// The process that launched it, where the file says. Otherwise any process's call matches.
+    pub(crate) process: Option<u64>,
+    pub(crate) time: Interval,
+    pub(crate) correlation: Option<u64>,
+    pub(crate) bytes: Option<u64>,
+    pub(crate) route: Route,
+    pub(crate) launch: Option<Launch>,
+}
+
+/// An allocation or a free.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MemoryChange {
+    pub(crate) at: i64,
+    /// None for host memory.
+    pub(crate) gpu: Option<u32>,
+    /// Negative for a free.
+    pub(crate) bytes: i64,
+    /// The allocator's own total afterwards, which includes what came before the recording.
+    pub(crate) in_use: Option<u64>,
+}
+
+/// The sum of one hardware counter over a kernel's dispatches.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct CounterSum {
+    pub(crate) dispatches: u64,
+    pub(crate) sum: f64,
+}
+
+pub(super) type NameId = u32;
+
+#[derive(Clone, Copy)]
+pub(super) struct HostRecord {
+    pub(super) time: Interval,
+    pub(super) correlation: Option<u64>,
+    pub(super) name: NameId,
+    pub(super) thread: u32,
+    pub(super) role: Role,
+    pub(super) failed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct WorkRecord {
+    pub(super) time: Interval,
+    pub(super) correlation: Option<u64>,
+    pub(super) bytes: u64,
+    pub(super) shape: u32,
+}
+
+/// What many pieces of device work have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Shape {
+    pub(super) name: NameId,
+    pub(super) event_type: EventType,
+    pub(super) gpu: u32,
+    pub(super) process: Option<u64>,
+    pub(super) has_bytes: bool,
+    pub(super) route: Route,
+    pub(super) launch: Option<Launch>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct MarkRecord {
+    pub(super) time: Interval,
+    pub(super) thread: u32,
+    pub(super) mark: StepMark,
+}
+
+type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
+
+fn intern<T: Hash + Eq, Q: Hash + Equivalent<T> + ?Sized>(
+    set: &mut Set<T>,
+    key: &Q,
+    own: impl FnOnce(&Q) -> T,
+) -> u32 {
+    set.get_index_of(key)
+        .unwrap_or_else(|| set.insert_full(own(key)).0) as u32
+}
+
+/// Events that share a clock and a set of correlation ids: one file, or one run's CSV files.
+#[derive(Default)]
+pub(crate) struct Recording {
+    pub(crate) gpus: BTreeMap<u32, GpuProperties>,
+    pub(crate) memory: Vec<MemoryChange>,
+    /// Events that need no analysis, such as a recorder's tokens, each with its end.
+    pub(crate) ready: Vec<(i64, Event)>,
+    /// What the file lacks, in sentences for the report.
+    pub(crate) notes: BTreeSet<String>,
+    /// Events that were left out, by reason.
+    pub(crate) dropped: BTreeMap<&'static str, u64>,
+    /// By kernel, GPU and the counter's name.
+    pub(super) counters: BTreeMap<(NameId, u32, NameId), CounterSum>,
+    pub(super) names: Set<Box<str>>,
+    /// Each as its process and thread.
+    pub(super) threads: Set<(u64, u64)>,
+    pub(super) shapes: Set<Shape>,
+    pub(super) host: Vec<HostRecord>,
+    pub(super) work: Vec<WorkRecord>,
+    pub(super) marks: Vec<MarkRecord>,
+}
+
+impl Recording {
+    pub(crate) fn add_host(&mut self, event: Host<'_>) {
+        let Host {
+            time,
+            correlation,
+            role,
+            failed,
+            ..
+        } = event;
+        if !self.admits(time) {
+            return;
+        }
+        let thread = intern(&mut self.threads, &(event.process, event.thread), |&key| {
+            key
+        });
+        let is_call = matches!(role, Role::Call(_));
+        if let Some(mark) = StepMark::parse(event.name).filter(|_| !is_call) {
+            return self.marks.push(MarkRecord { time, thread, mark });
+        }
+        // Folding twice changes nothing, so a name that is known already needs none.
+        let known = self
+            .names
+            .get_index_of(event.name)
+            .map(|name| name as NameId);
+        let name = known.unwrap_or_else(|| self.name(&fold(event.name)));
+        self.host.push(HostRecord {
+            time,
+            correlation,
+            name,
+            thread,
+            role,
+            failed,
+        });
+    }
+
+    /// Adds a step that the file states as one, and not by the name of a range.
+    pub(crate) fn add_step(&mut self, process: u64, thread: u64, time: Interval, mark: StepMark) {
+        if self.admits(time) {
+            let thread = intern(&mut self.threads, &(process, thread), |&key| key);
+            self.marks.push(MarkRecord { time, thread, mark });
+        }
+    }
+
+    pub(crate) fn add_work(&mut self, work: Work<'_>) {
+        let Work {
+            event_type,
+            gpu,
+            process,
+            time,
+            correlation,
+            bytes,
+            route,
+            launch,
+            ..
+        } = work;
+        if !self.admits(time) {
+            return;
+        }
+        let (name, has_bytes) = (self.name(work.name), bytes.is_some());
+        let shape = Shape {
+            name,
+            event_type,
+            gpu,
+            process,
+            has_bytes,
+            route,
+            launch,
+        };
+        let shape = intern(&mut self.shapes, &shape, |&shape| shape);
+        self.work.push(WorkRecord {
+            time,
+            correlation,
+            bytes: bytes.unwrap_or_default(),
+            shape,
+        });
+    }
+
+    /// Replaces the geometry of the kernels for whose correlation id `launch_of` has one.
+    pub(super) fn set_launches(&mut self, launch_of: impl Fn(u64) -> Option<Launch>) {
+        for work in &mut self.work {
+            let shape = self.shapes[work.shape as usize];
+            let launch = work.correlation.and_then(&launch_of);
+            if launch.is_some() && shape.event_type == EventType::Kernel {
+                work.shape = intern(&mut self.shapes, &Shape { launch, ..shape }, |&shape| shape);
+            }
+        }
+    }
+
+    /// Adds a hardware counter's value for one dispatch of a kernel.
+    pub(crate) fn add_counter(&mut self, kernel: &str, gpu: u32, counter: &str, value: f64) {
+        let key = (self.name(kernel), gpu, self.name(counter));
+        let total = self.counters.entry(key).or_default();
+        total.dispatches += 1;
+        total.sum += value;
+    }
+
+    pub(crate) fn count_dropped(&mut self, reason: &'static str) {
+        *self.dropped.entry(reason).or_default() += 1;
+    }
+
+    fn name(&mut self, name: &str) -> NameId {
+        intern(&mut self.names, name, |name| name.into())
+    }
+
+    fn admits(&mut self, time: Interval) -> bool {
+        let longest = inferometer_model::MAX_DURATION.as_nanos() as i64;
+        match time.end.saturating_sub(time.start) {
+            ..0 => self.count_dropped("negative_duration"),
+            nanos if nanos > longest => self.count_dropped("duration_too_long"),
+            _ => return true,
+        }
+        false
+    }
+}
+
+impl Role {
+    /// The role of a CUDA, HIP or HSA call, by its name.
+    pub(crate) fn of_call(name: &str) -> Self {
+        let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        Self::Call(if has(&["Synchronize", "signal_wait"]) {
+            EventType::Sync
+        } else if has(&["Malloc", "MemAlloc", "HostAlloc", "_allocate"]) {
+            EventType::Alloc
+        } else if has(&["Free", "_free"]) {
+            EventType::Free
+        } else {
+            EventType::Api
+        })
+    }
+}
