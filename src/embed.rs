@@ -71,7 +71,7 @@ pub struct Attached {
 }
 
 impl Attached {
-    /// A router that serves `/metrics` and nothing else.
+    /// A router that serves `/metrics`, and `/metrics/report` for `inferometer report`.
     pub fn router<S>(&self) -> Router<S> {
         http::metrics_route(Arc::clone(&self.store))
     }

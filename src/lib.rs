@@ -19,6 +19,7 @@
 
 #[doc(hidden)]
 pub mod cli;
+mod client;
 mod config;
 mod embed;
 mod error;

@@ -1,5 +1,9 @@
 //! The `inferometer` command. Each subcommand has a file of its own.
 
+mod connect;
+mod output;
+mod replay;
+mod report;
 mod running;
 mod serve;
 
@@ -12,6 +16,8 @@ use clap::Parser;
 #[command(name = "inferometer", version)]
 enum Command {
     Serve(serve::Serve),
+    Report(report::ReportCommand),
+    Replay(replay::Replay),
 }
 
 /// Runs the command that the process's arguments give.
@@ -26,9 +32,11 @@ pub fn main() -> ExitCode {
 
     let result = match command {
         Command::Serve(serve) => serve.run(),
+        Command::Report(report) => report.run(),
+        Command::Replay(replay) => replay.run(),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+        output::remark("error", &error.to_string());
         ExitCode::FAILURE
     })
 }

@@ -30,19 +30,14 @@ pub(super) struct ExporterFlags {
     /// The most label sets to hold; past it, new ops are counted under one overflow op
     #[arg(long, value_name = "N", default_value = "5000", value_parser = series_limit)]
     max_series: usize,
-
-    /// How long the series of a silent sender are kept, such as 90s or 2h, or "off" for ever
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = ttl)]
-    series_ttl: Ttl,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-struct Ttl(Option<Duration>);
-
 impl ExporterFlags {
-    /// Runs an exporter until SIGTERM or Ctrl-C. `feed` starts whatever fills its store.
+    /// Runs an exporter until SIGTERM or Ctrl-C. `feed` starts whatever fills its store, which
+    /// forgets a service that is silent for `ttl`.
     pub(super) fn run(
         &self,
+        ttl: Option<Duration>,
         feed: impl FnOnce(&Arc<Store>, &mut Outputs) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
@@ -50,7 +45,7 @@ impl ExporterFlags {
             .worker_threads(cores.min(MAX_WORKERS))
             .enable_all()
             .build()?;
-        let result = runtime.block_on(self.serve(feed));
+        let result = runtime.block_on(self.serve(ttl, feed));
         // A name look-up that hangs must not keep the process from exiting.
         runtime.shutdown_background();
         result
@@ -58,6 +53,7 @@ impl ExporterFlags {
 
     async fn serve(
         &self,
+        ttl: Option<Duration>,
         feed: impl FnOnce(&Arc<Store>, &mut Outputs) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -71,7 +67,7 @@ impl ExporterFlags {
 
         let store = Arc::new(Store::new(store::Limits {
             max_series: self.max_series,
-            ttl: self.series_ttl.0,
+            ttl,
         }));
         #[cfg(target_os = "linux")]
         store.add_source(store::ProcessSource {
@@ -112,17 +108,7 @@ pub(super) fn is_off(value: &str) -> bool {
     value.trim().eq_ignore_ascii_case("off")
 }
 
-fn series_limit(value: &str) -> Result<usize, &'static str> {
+pub(super) fn series_limit(value: &str) -> Result<usize, &'static str> {
     (value.trim().parse().ok().filter(|&limit| limit > 0))
         .ok_or("give a whole number above 0, such as 5000")
-}
-
-fn ttl(value: &str) -> Result<Ttl, &'static str> {
-    if is_off(value) {
-        return Ok(Ttl(None));
-    }
-    match humantime::parse_duration(value.trim()) {
-        Ok(ttl) if ttl >= Duration::from_secs(1) => Ok(Ttl(Some(ttl))),
-        _ => Err("give a time of a second or more with its unit, such as 90s or 15m, or off"),
-    }
 }

@@ -1,9 +1,9 @@
-//! `GET /metrics`.
+//! `GET /metrics`, and the same snapshot as reports at `/metrics/report`.
 //!
 //! A page is compressed as it is encoded, even for a scraper that wants it plain. A scraper that
 //! stalls then pins a small fraction of the page's size, and no thread, lock or snapshot.
 
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read, Write};
 use std::{iter, sync::Arc, time::Instant};
 
 use axum::body::{Body, Bytes};
@@ -12,6 +12,7 @@ use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, RETRY_AFTER,
 use axum::response::{IntoResponse, Response};
 use axum::{Router, http::StatusCode, routing::get};
 use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
+use inferometer_model::{Snapshot, report::Reports};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use super::negotiate;
@@ -20,16 +21,60 @@ use crate::{export::scrape::Format, store::Store};
 const MAX_SCRAPES: usize = 40;
 const PLAIN_CHUNK_BYTES: usize = 64 << 10;
 
-/// A router with `/metrics` alone.
+pub(crate) const METRICS_PATH: &str = "/metrics";
+/// Below `/metrics`, so that it meets no route of an application that mounts the router.
+pub(crate) const REPORT_PATH: &str = "/metrics/report";
+
+/// A router with these two paths alone.
 pub(crate) fn metrics_route<S>(store: Arc<Store>) -> Router<S> {
-    (Router::new().route("/metrics", get(scrape))).with_state(Scrapes::new(store))
+    (Router::new().route(METRICS_PATH, get(scrape)))
+        .route(REPORT_PATH, get(report))
+        .with_state(Scrapes::new(store))
+}
+
+#[derive(Clone, Copy)]
+enum View {
+    Metrics(Format),
+    Reports,
+}
+
+impl View {
+    const COUNT: usize = Format::ALL.len() + 1;
+
+    fn index(self) -> usize {
+        match self {
+            Self::Metrics(format) => format as usize,
+            Self::Reports => Format::ALL.len(),
+        }
+    }
+
+    fn content_type(self) -> &'static str {
+        match self {
+            Self::Metrics(format) => format.content_type(),
+            Self::Reports => "application/json",
+        }
+    }
+
+    fn encode(self, snapshot: &Arc<Snapshot>, out: impl Write) -> io::Result<()> {
+        if let Self::Metrics(format) = self {
+            return format.encode(snapshot, out);
+        }
+        let reports = snapshot
+            .services
+            .iter()
+            .map(|service| service.report(snapshot.taken));
+        let reports = Vec::from_iter(reports.filter(|report| !report.is_empty()));
+        let mut out = BufWriter::new(out);
+        serde_json::to_writer(&mut out, &Reports::from(reports))?;
+        out.flush()
+    }
 }
 
 struct Scrapes {
     store: Arc<Store>,
     places: Arc<Semaphore>,
-    /// The newest page of each format. Scrapes queue here while the next one is encoded.
-    latest: [Arc<Mutex<Option<Page>>>; Format::ALL.len()],
+    /// The newest page of each view. Scrapes queue here while the next one is encoded.
+    latest: [Arc<Mutex<Option<Page>>>; View::COUNT],
 }
 
 struct Page {
@@ -47,8 +92,8 @@ impl Scrapes {
     }
 
     /// A gzipped page with everything recorded before `asked`.
-    async fn page(&self, format: Format, asked: Instant) -> io::Result<Bytes> {
-        let mut latest = Arc::clone(&self.latest[format as usize]).lock_owned().await;
+    async fn page(&self, view: View, asked: Instant) -> io::Result<Bytes> {
+        let mut latest = Arc::clone(&self.latest[view.index()]).lock_owned().await;
         if let Some(page) = latest.as_ref().filter(|page| page.begun > asked) {
             return Ok(page.gzipped.clone());
         }
@@ -57,7 +102,7 @@ impl Scrapes {
         let encode = move || {
             let begun = Instant::now();
             let mut out = GzEncoder::new(Vec::new(), Compression::new(2));
-            format.encode(&store.snapshot(), &mut out)?;
+            view.encode(&store.snapshot(), &mut out)?;
             let gzipped = out.finish()?.into_boxed_slice().into();
             Ok(latest.insert(Page { begun, gzipped }).gzipped.clone())
         };
@@ -66,6 +111,19 @@ impl Scrapes {
 }
 
 async fn scrape(State(scrapes): State<Arc<Scrapes>>, headers: HeaderMap) -> Response {
+    answer(
+        &scrapes,
+        View::Metrics(negotiate::format(&headers)),
+        &headers,
+    )
+    .await
+}
+
+async fn report(State(scrapes): State<Arc<Scrapes>>, headers: HeaderMap) -> Response {
+    answer(&scrapes, View::Reports, &headers).await
+}
+
+async fn answer(scrapes: &Scrapes, view: View, headers: &HeaderMap) -> Response {
     let asked = Instant::now();
     let Ok(place) = Arc::clone(&scrapes.places).try_acquire_owned() else {
         let message = format!("{MAX_SCRAPES} scrapes are already under way; try again shortly\n");
@@ -76,8 +134,7 @@ async fn scrape(State(scrapes): State<Arc<Scrapes>>, headers: HeaderMap) -> Resp
         )
             .into_response();
     };
-    let format = negotiate::format(&headers);
-    let gzipped = match scrapes.page(format, asked).await {
+    let gzipped = match scrapes.page(view, asked).await {
         Ok(page) => Bytes::from_owner(InFlight {
             page,
             _place: place,
@@ -88,10 +145,10 @@ async fn scrape(State(scrapes): State<Arc<Scrapes>>, headers: HeaderMap) -> Resp
         }
     };
     let about = [
-        (CONTENT_TYPE, format.content_type()),
+        (CONTENT_TYPE, view.content_type()),
         (VARY, "Accept, Accept-Encoding"),
     ];
-    if negotiate::accepts_gzip(&headers) {
+    if negotiate::accepts_gzip(headers) {
         (about, [(CONTENT_ENCODING, "gzip")], gzipped).into_response()
     } else {
         (about, inflate(gzipped)).into_response()
@@ -133,7 +190,7 @@ mod tests {
     async fn scrapes_that_wait_together_share_a_page_and_a_later_one_does_not() {
         let scrapes = Scrapes::new(Arc::default());
         let asked = Instant::now() - Duration::from_millis(1);
-        let page = |asked| scrapes.page(Format::Text, asked);
+        let page = |asked| scrapes.page(View::Metrics(Format::Text), asked);
         let (first, second) = tokio::try_join!(page(asked), page(asked)).unwrap();
         let later = page(Instant::now()).await.unwrap();
 

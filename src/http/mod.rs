@@ -14,7 +14,7 @@ use axum::{Router, response::Html, routing::get};
 
 pub(crate) use limits::Limits;
 pub(crate) use listener::{Count, Listener};
-pub(crate) use metrics::metrics_route;
+pub(crate) use metrics::{METRICS_PATH, REPORT_PATH, metrics_route};
 pub(crate) use security::{Tokens, WebConfig};
 
 use crate::store::Store;
@@ -26,6 +26,7 @@ const INDEX: &str = r#"<!doctype html>
 <h1>inferometer</h1>
 <ul>
 <li><a href="metrics">Metrics</a>
+<li><a href="metrics/report">Report</a>
 <li><a href="healthz">Health</a>
 <li><a href="readyz">Readiness</a>
 </ul>

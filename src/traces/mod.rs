@@ -2,10 +2,13 @@
 //! turns that into the model's events.
 
 mod error;
+mod event_log;
 mod input;
 mod json;
 mod kineto;
 pub(crate) mod recording;
+pub(crate) mod replay;
+pub(crate) mod summary;
 pub(crate) mod timeline;
 
 use std::collections::HashMap;
@@ -68,6 +71,7 @@ fn read_file(
 ) -> Result<(), Cause> {
     let input = Input::open(path, progress)?;
     match input.format()? {
+        Format::Json if event_log::recognises(input.head()) => event_log::read(input, visit)?,
         Format::Json => visit(kineto::read(input)?),
         Format::Sqlite | Format::Other => return Err(Cause::Unknown),
     }

@@ -4,6 +4,8 @@ use std::{fmt::Display, time::Duration};
 
 use inferometer_model::printable;
 
+use crate::client::TlsError;
+
 /// The longest interval or timeout.
 const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -13,6 +15,15 @@ const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 pub struct SettingError {
     variable: String,
     problem: String,
+}
+
+impl From<TlsError> for SettingError {
+    fn from(error: TlsError) -> Self {
+        Self {
+            variable: error.setting,
+            problem: error.problem,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

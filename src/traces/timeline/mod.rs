@@ -1,6 +1,7 @@
 //! Puts a recording in order and works out what no single event says: self time, busy time, and
 //! the step and range that launched each piece of device work. The result is the model's events.
 
+mod gpus;
 mod nesting;
 mod steps;
 #[cfg(test)]
@@ -119,6 +120,7 @@ impl Timeline {
         let moments = memory
             .iter()
             .map(|change| change.at)
+            .chain(self.recording.ready_since)
             .chain(ready.iter().map(|&(at, _)| at));
         let times = (host.iter().map(|host| host.time))
             .chain(work.iter().map(|work| work.time))

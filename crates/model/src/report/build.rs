@@ -1,25 +1,52 @@
 //! Derives a report's rows from totals.
 
-use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
+use std::time::{Duration, UNIX_EPOCH};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    FORMAT_VERSION, GpuRow, OpLabels, OpRow, Report, StageRow, StepRow, Summary, Throughput,
-    TokenRow, TransferRow,
+    FORMAT_VERSION, GpuRow, InSteps, OpLabels, OpRow, Report, StageRow, StepRow, Summary,
+    Throughput, TokenRow, TransferRow,
 };
 use crate::{
-    BatchClass, Clock, Counter, Device, Gauge, Gpu, Histogram, Identity, Latency, OpKey, Phase,
-    Route, TokenType, Totals, Transfers,
+    BatchClass, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Histogram, Latency, OpKey,
+    OpTotals, Phase, Route, TokenType, Totals, Transfers, is_communication,
 };
 
 impl Report {
     /// The breakdown of `totals`. Rates need the wall time in which they were counted.
     pub fn new(totals: &Totals, elapsed: Option<Duration>) -> Self {
+        Self::build(totals, None, elapsed)
+    }
+
+    /// The same, for a source that knows which calls belong to steps even where a step has no
+    /// phase. `in_steps` holds those calls, and `totals` holds all.
+    pub fn with_steps(totals: &Totals, in_steps: &Totals, elapsed: Option<Duration>) -> Self {
+        Self::build(totals, Some(in_steps), elapsed)
+    }
+
+    /// Whether it has nothing to show.
+    pub fn is_empty(&self) -> bool {
+        let Self {
+            version,
+            elapsed_seconds,
+            ..
+        } = *self;
+        let identity = self.identity.clone();
+        *self
+            == Self {
+                version,
+                identity,
+                elapsed_seconds,
+                ..Self::default()
+            }
+    }
+
+    fn build(totals: &Totals, in_steps: Option<&Totals>, elapsed: Option<Duration>) -> Self {
         let elapsed_seconds = elapsed.map(|elapsed| elapsed.as_secs_f64());
         let steps = steps(totals);
-        let ops = ops(totals, &steps);
+        let ops = ops(totals, in_steps, &steps);
         Self {
             version: FORMAT_VERSION,
-            identity: Identity::default(),
             elapsed_seconds,
             throughput: throughput(totals, elapsed_seconds),
             time_to_first_token: summary(totals, |key| matches!(key, Latency::FirstToken(_))),
@@ -31,8 +58,10 @@ impl Report {
             transfers: transfers(totals),
             gpus: gpus(totals),
             dropped: dropped(totals),
+            ops_across_gpus: ops_across_gpus(totals, in_steps, &steps),
             steps,
             ops,
+            ..Self::default()
         }
     }
 }
@@ -50,6 +79,15 @@ impl Summary {
             p95_seconds: histogram.quantile(0.95)?.as_secs_f64(),
             p99_seconds: histogram.quantile(0.99)?.as_secs_f64(),
             max_seconds: histogram.max()?.as_secs_f64(),
+        })
+    }
+}
+
+impl InSteps {
+    fn of(op: &OpTotals) -> Option<Self> {
+        Some(Self {
+            duration: Summary::of(&op.durations)?,
+            self_seconds: op.self_time.map(|time| time.as_secs_f64()),
         })
     }
 }
@@ -142,27 +180,65 @@ fn stages(totals: &Totals) -> Vec<StageRow> {
     rows
 }
 
-fn ops(totals: &Totals, steps: &[StepRow]) -> Vec<OpRow> {
-    let mut rows = Vec::new();
-    for (key, op) in totals.ops.iter() {
-        let Some(duration) = Summary::of(&op.durations) else {
-            continue;
-        };
-        let mut row = OpRow {
-            labels: key.into(),
-            phase: key.phase,
-            duration,
-            self_seconds: op.self_time.map(|time| time.as_secs_f64()),
-            seconds_per_step: None,
-            errors: op.errors,
-            launch: op.launch,
+fn ops(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpRow> {
+    let row = |(key, op): (&OpKey, &OpTotals)| {
+        let within = match in_steps {
+            Some(in_steps) => in_steps.ops.get(key),
+            None => Some(op),
         };
         let steps = steps.iter().find(|steps| steps.phase == key.phase);
-        row.seconds_per_step = steps.map(|steps| row.own_seconds() / steps.duration.count as f64);
-        rows.push(row);
-    }
+        let within = within.and_then(InSteps::of).zip(steps);
+        // Live data cannot tell a step without a phase from no step.
+        let is_certain = in_steps.is_some() || key.phase != Phase::None;
+        Some(OpRow {
+            labels: key.into(),
+            phase: key.phase,
+            duration: Summary::of(&op.durations)?,
+            self_seconds: op.self_time.map(|time| time.as_secs_f64()),
+            in_steps: within.filter(|_| is_certain).map(|(calls, _)| calls),
+            seconds_per_step: within
+                .map(|(calls, steps)| calls.own_seconds() / steps.duration.count as f64),
+            errors: op.errors,
+            launch: op.launch,
+            launches: Vec::new(),
+            full_names: Vec::new(),
+            launched_by: Vec::new(),
+        })
+    };
+    let mut rows: Vec<OpRow> = totals.ops.iter().filter_map(row).collect();
     rows.sort_by(|a, b| b.own_seconds().total_cmp(&a.own_seconds()));
     rows
+}
+
+fn ops_across_gpus(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpRow> {
+    let mut devices = device_ops(totals).map(|(key, _)| &key.device);
+    if devices
+        .next()
+        .is_none_or(|first| devices.all(|other| other == first))
+    {
+        return Vec::new();
+    }
+    let together = |totals: &Totals| {
+        let mut together = Totals::default();
+        for (key, op) in device_ops(totals) {
+            let key = OpKey {
+                device: Device::default(),
+                ..key.clone()
+            };
+            let mut op = op.clone();
+            op.launch = None;
+            together.record(Event::Ops(key, op), UNIX_EPOCH);
+        }
+        together
+    };
+    ops(&together(totals), in_steps.map(together).as_ref(), steps)
+}
+
+fn device_ops(totals: &Totals) -> impl Iterator<Item = (&OpKey, &OpTotals)> {
+    totals
+        .ops
+        .iter()
+        .filter(|(key, _)| key.clock == Clock::Device)
 }
 
 fn time_per_token(totals: &Totals, steps: &[StepRow], ops: &[OpRow]) -> Vec<TokenRow> {
@@ -175,8 +251,11 @@ fn time_per_token(totals: &Totals, steps: &[StepRow], ops: &[OpRow]) -> Vec<Toke
         .iter()
         .filter(|op| steps.is_empty() || op.seconds_per_step.is_some())
     {
-        *by_op.entry(&op.labels).or_default() += op.own_seconds();
-        *by_clock.entry(op.labels.clock).or_default() += op.own_seconds();
+        let seconds = op
+            .in_steps
+            .map_or(op.own_seconds(), |calls| calls.own_seconds());
+        *by_op.entry(&op.labels).or_default() += seconds;
+        *by_clock.entry(op.labels.clock).or_default() += seconds;
     }
     let mut rows: Vec<TokenRow> = (by_op.into_iter())
         .map(|(labels, seconds)| TokenRow {
@@ -215,6 +294,7 @@ fn transfers(totals: &Totals) -> Vec<TransferRow> {
             route,
             count: sum.count,
             bytes: sum.bytes,
+            largest_bytes: None,
             total_seconds: sum.time.as_secs_f64(),
             mean_bytes_per_second: ratio(sum.bytes as f64, sum.time.as_secs_f64()),
             peak_bytes_per_second: (sum.peak_rate > 0.0).then_some(sum.peak_rate),
@@ -229,6 +309,13 @@ fn gpus(totals: &Totals) -> Vec<GpuRow> {
     for (key, &nanos) in totals.counters.iter() {
         if let Counter::BusyNanos(device) = key {
             rows.entry(device).or_default().busy_seconds = Some(nanos as f64 / 1e9);
+        }
+    }
+    for (device, [compute, communication, copies]) in split(totals) {
+        if let Some(row) = rows.get_mut(device) {
+            row.compute_seconds = Some(compute.as_secs_f64());
+            row.communication_seconds = Some(communication.as_secs_f64());
+            row.copy_seconds = Some(copies.as_secs_f64());
         }
     }
     for (key, &level) in totals.gauges.iter() {
@@ -247,6 +334,24 @@ fn gpus(totals: &Totals) -> Vec<GpuRow> {
             ..row
         })
         .collect()
+}
+
+/// Each GPU's self time in compute, communication and copies.
+fn split(totals: &Totals) -> BTreeMap<&Device, [Duration; 3]> {
+    let mut split = BTreeMap::<_, [Duration; 3]>::new();
+    for (key, op) in device_ops(totals) {
+        let part = match key.event_type {
+            EventType::Kernel if is_communication(&key.name) => 1,
+            EventType::Kernel | EventType::Graph => 0,
+            other if other.is_copy() || other == EventType::Memset => 2,
+            _ => continue,
+        };
+        if let Some(time) = op.self_time {
+            let sum = &mut split.entry(&key.device).or_default()[part];
+            *sum = sum.saturating_add(time);
+        }
+    }
+    split
 }
 
 fn dropped(totals: &Totals) -> BTreeMap<String, u64> {

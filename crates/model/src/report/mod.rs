@@ -4,6 +4,7 @@
 
 mod build;
 mod print;
+mod recorded;
 pub mod table;
 
 use std::collections::BTreeMap;
@@ -11,9 +12,31 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{Clock, Device, EventType, Identity, Launch, Name, Phase, Route};
+pub use recorded::{CounterRow, GpuSteps, LaunchRow, OriginRow};
 
 /// The version of the JSON. Fields may be added within a version, and none changes its meaning.
 pub const FORMAT_VERSION: u32 = 1;
+
+/// What `inferometer report` writes and an exporter serves: a report for each service, or one for
+/// a set of trace files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reports {
+    /// The [`FORMAT_VERSION`] that it was written in.
+    #[serde(rename = "inferometer_reports")]
+    pub version: u32,
+    /// The reports.
+    pub reports: Vec<Report>,
+}
+
+impl From<Vec<Report>> for Reports {
+    fn from(reports: Vec<Report>) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            reports,
+        }
+    }
+}
 
 /// Where one service's time went.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,7 +48,10 @@ pub struct Report {
     pub version: u32,
     /// Whose it is.
     pub identity: Identity,
-    /// The wall time that it covers.
+    /// The recordings that it was read from, such as one for each rank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recordings: Option<u64>,
+    /// The wall time that it covers. Of several recordings, the longest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub elapsed_seconds: Option<f64>,
     /// Tokens and requests.
@@ -49,12 +75,21 @@ pub struct Report {
     pub stages: Vec<StageRow>,
     /// Ops, by [`OpRow::own_seconds`], longest first.
     pub ops: Vec<OpRow>,
+    /// Where several GPUs worked, their ops again with all GPUs taken together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ops_across_gpus: Vec<OpRow>,
     /// What each op adds to a generated token, largest first.
     pub time_per_token: Vec<TokenRow>,
     /// Transfers, by bytes, largest first.
     pub transfers: Vec<TransferRow>,
     /// GPUs and the host's memory.
     pub gpus: Vec<GpuRow>,
+    /// Hardware counters, by kernel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counters: Vec<CounterRow>,
+    /// What its source lacks, in sentences.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// What was left out, by reason.
     pub dropped: BTreeMap<String, u64>,
 }
@@ -156,7 +191,11 @@ pub struct OpRow {
     /// Its time less that of the work nested in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_seconds: Option<f64>,
-    /// [`Self::own_seconds`] for each step of its phase.
+    /// The calls that ran in a step of its phase, or were launched from one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_steps: Option<InSteps>,
+    /// Its own time within steps, for each step of its phase. A recording's device work counts
+    /// only the steps that fed its GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_per_step: Option<f64>,
     /// Calls that failed.
@@ -164,6 +203,34 @@ pub struct OpRow {
     /// Its latest launch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<Launch>,
+    /// In a recording, the geometries that took most time, longest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launches: Vec<LaunchRow>,
+    /// In a recording, the names that its own is short for, by time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub full_names: Vec<String>,
+    /// In a recording, what launched it, by time. Calls whose launch was not recorded are absent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launched_by: Vec<OriginRow>,
+}
+
+/// Those calls of an op that belong to steps.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InSteps {
+    /// Their durations.
+    #[serde(flatten)]
+    pub duration: Summary,
+    /// Their time less that of the work nested in them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_seconds: Option<f64>,
+}
+
+impl InSteps {
+    /// Their self time where they have one, and else their total.
+    pub fn own_seconds(&self) -> f64 {
+        self.self_seconds.unwrap_or(self.duration.total_seconds)
+    }
 }
 
 impl OpRow {
@@ -200,6 +267,9 @@ pub struct TransferRow {
     pub count: u64,
     /// Their bytes.
     pub bytes: u64,
+    /// In a recording, the bytes of the largest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_bytes: Option<u64>,
     /// Their time.
     pub total_seconds: f64,
     /// Bytes for each second spent copying.
@@ -217,9 +287,34 @@ pub struct GpuRow {
     /// Which.
     #[serde(flatten)]
     pub device: Device,
+    /// Its product name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The recordings that have work on a GPU of this index. Times are their sum, and memory is
+    /// their greatest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recordings: Option<u64>,
     /// Time in which it did any work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub busy_seconds: Option<f64>,
+    /// The rest of the time from a recording's first device work to its last, on any GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_seconds: Option<f64>,
+    /// The self time of its graphs, and of its kernels other than communication.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compute_seconds: Option<f64>,
+    /// The self time of its communication kernels, such as NCCL's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub communication_seconds: Option<f64>,
+    /// The self time of its copies and memsets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_seconds: Option<f64>,
+    /// Time in which communication ran and no compute did, whichever began first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exposed_communication_seconds: Option<f64>,
+    /// What it did during steps, by phase.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<GpuSteps>,
     /// Bytes allocated and not freed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_in_use_bytes: Option<u64>,

@@ -1,38 +1,40 @@
 //! Tables and quantities for a terminal.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::printable;
 
-/// The width of a table when the formatter gives none.
+/// The width and the rows of a table when the formatter gives none.
 const DEFAULT_WIDTH: usize = 120;
-const GAP: u16 = 2;
+const DEFAULT_ROWS: usize = 25;
+const GAP: usize = 2;
 
-/// Until names have this much room, a table gives up these columns, in this order.
-const NAME_WIDTH: u16 = 20;
-const DISPENSABLE: [&str; 5] = ["min", "p95", "max", "p50", "p99"];
+/// A table gives up columns until its names have this much room.
+const NAME_WIDTH: usize = 36;
+/// Text is never cut shorter than this.
+const MIN_TEXT_WIDTH: usize = 8;
 
-/// A titled table whose first column holds names. It takes the formatter's width, as in
-/// `{:100}`, and wraps the names to fit. Columns that hold nothing are left out, and so is a
-/// table with no rows.
+/// A titled table whose first column holds names. It takes the formatter's width and, as the most
+/// rows to show, its precision: `{:100.10}`. Names that do not fit lose their middle. Columns that
+/// hold nothing are left out, and so is a table with no rows.
 #[derive(Debug)]
 pub struct Table {
     header: Vec<String>,
     text_columns: usize,
     rows: Vec<Vec<String>>,
-    hidden_rows: usize,
+    dispensable: &'static [&'static str],
 }
 
 impl Table {
-    /// The most rows that a table shows.
-    pub const MAX_ROWS: usize = 25;
+    /// How the line that counts the rows left out begins.
+    pub const MORE: &str = "… and ";
 
     /// A table with columns of text on the left and of numbers on the right. The first heading is
     /// the title.
     pub fn new(text: &[&str], numbers: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Self {
-        let mut rows = rows.fuse();
         Self {
             header: text
                 .iter()
@@ -40,34 +42,47 @@ impl Table {
                 .map(|&heading| heading.into())
                 .collect(),
             text_columns: text.len(),
-            rows: rows.by_ref().take(Self::MAX_ROWS).collect(),
-            hidden_rows: rows.count(),
+            rows: rows.collect(),
+            dispensable: &[],
         }
     }
 
-    fn with_columns(&self, columns: &[usize]) -> comfy_table::Table {
-        let mut table = comfy_table::Table::new();
-        for row in [&self.header].into_iter().chain(&self.rows) {
-            table.add_row(columns.iter().map(|&column| printable(&row[column])));
+    /// The same table, which gives up the columns with these headings, in this order, to fit.
+    pub fn sparing(self, dispensable: &'static [&'static str]) -> Self {
+        Self {
+            dispensable,
+            ..self
         }
-        table
     }
 
-    fn columns_that_fit(&self, width: u16) -> Vec<usize> {
-        let mut columns: Vec<usize> = (0..self.header.len())
-            .filter(|&column| self.rows.iter().any(|row| !row[column].is_empty()))
+    /// The index and width of each column that is shown. The first of `lines` is the header.
+    fn layout(&self, lines: &[Vec<String>], width: usize) -> Vec<(usize, usize)> {
+        let widest = |column: usize| lines.iter().map(|line| line[column].width()).max();
+        let mut columns: Vec<(usize, usize)> = (0..self.header.len())
+            .filter(|&column| column == 0 || lines[1..].iter().any(|row| !row[column].is_empty()))
+            .map(|column| (column, widest(column).unwrap_or(0)))
             .collect();
-        for heading in DISPENSABLE {
-            let widths = self.with_columns(&columns).column_max_content_widths();
-            let others = widths
-                .iter()
-                .skip(1)
-                .map(|&width| usize::from(width) + usize::from(GAP));
-            let names = widths.first().map_or(0, |&names| names.min(NAME_WIDTH));
-            if others.sum::<usize>() + usize::from(names) <= width.into() {
+        let total = |columns: &[(usize, usize)]| {
+            columns.iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP
+        };
+        let slack = columns[0].1.saturating_sub(NAME_WIDTH);
+        for heading in self.dispensable {
+            if total(&columns) - slack > width {
+                columns.retain(|&(column, _)| column == 0 || self.header[column] != *heading);
+            }
+        }
+        while total(&columns) > width {
+            let text = columns
+                .iter_mut()
+                .filter(|(column, _)| *column < self.text_columns);
+            let widest = text.map(|(_, width)| width).max();
+            if let Some(width) = widest.filter(|width| **width > MIN_TEXT_WIDTH) {
+                *width -= 1;
+            } else if columns.len() > 1 {
+                columns.pop();
+            } else {
                 break;
             }
-            columns.retain(|&column| self.header[column] != heading);
         }
         columns
     }
@@ -75,37 +90,94 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.rows.is_empty() {
+        let shown = self.rows.len().min(f.precision().unwrap_or(DEFAULT_ROWS));
+        if shown == 0 {
             return Ok(());
         }
-        let width = f
-            .width()
-            .unwrap_or(DEFAULT_WIDTH)
-            .try_into()
-            .unwrap_or(u16::MAX);
-        let shown = self.columns_that_fit(width);
-        let mut table = self.with_columns(&shown);
-        table.load_style(presets::NOTHING);
-        table
-            .set_content_arrangement(ContentArrangement::Dynamic)
-            .set_width(width);
-        for (column, &source) in table.column_iter_mut().zip(&shown) {
-            if source == 0 {
-                column.set_padding((0, 0));
-            } else {
-                column
-                    .set_padding((GAP, 0))
-                    .set_constraint(ColumnConstraint::ContentWidth);
-            }
-            if source >= self.text_columns {
-                column.set_cell_alignment(CellAlignment::Right);
-            }
+        let mut lines: Vec<Vec<String>> = ([&self.header].into_iter().chain(&self.rows[..shown]))
+            .map(|line| line.iter().map(|cell| printable(cell)).collect())
+            .collect();
+        let columns = self.layout(&lines, f.width().unwrap_or(DEFAULT_WIDTH));
+        for &(column, width) in &columns {
+            drop_fingerprints(&mut lines, column, width);
         }
-        writeln!(f, "\n{}", table.trim_fmt())?;
-        if self.hidden_rows > 0 {
-            writeln!(f, "and {} more, which the JSON lists", self.hidden_rows)?;
+        writeln!(f)?;
+        for line in &lines {
+            let cells = columns.iter().map(|&(column, width)| {
+                let cell = elide(&line[column], width);
+                let padding = " ".repeat(width.saturating_sub(cell.width()));
+                if column < self.text_columns {
+                    cell + &padding
+                } else {
+                    padding + &cell
+                }
+            });
+            writeln!(
+                f,
+                "{}",
+                Vec::from_iter(cells).join(&" ".repeat(GAP)).trim_end()
+            )?;
         }
-        Ok(())
+        match self.rows.len() - shown {
+            0 => Ok(()),
+            hidden => writeln!(f, "{}{hidden} more", Self::MORE),
+        }
+    }
+}
+
+/// A name that is too long first loses the hash at its end, unless only that tells it from another.
+fn drop_fingerprints(lines: &mut [Vec<String>], column: usize, width: usize) {
+    let bare = |name: &str| match name.rsplit_once('~') {
+        Some((stem, hash)) if hash.len() == 8 && hash.bytes().all(|b| b.is_ascii_hexdigit()) => {
+            elide(stem, width)
+        }
+        _ => elide(name, width),
+    };
+    let mut names = BTreeMap::<String, BTreeSet<String>>::new();
+    for name in lines.iter().map(|line| &line[column]) {
+        names.entry(bare(name)).or_default().insert(name.clone());
+    }
+    for name in lines.iter_mut().map(|line| &mut line[column]) {
+        if name.width() > width && names[&bare(name)].len() == 1 {
+            *name = bare(name);
+        }
+    }
+}
+
+/// Kernels often differ only at the end of their names, so the middle goes.
+fn elide(text: &str, width: usize) -> String {
+    fn bytes_within(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
+        let fits = |c: &char| {
+            let left = room.checked_sub(c.width().unwrap_or(0));
+            left.map(|left| room = left).is_some()
+        };
+        chars.take_while(fits).map(char::len_utf8).sum()
+    }
+    if text.width() <= width {
+        return text.into();
+    }
+    let end_room = width * 2 / 5;
+    let start = bytes_within(text.chars(), width - end_room - 1);
+    let end = text.len() - bytes_within(text[start..].chars().rev(), end_room);
+    format!("{}…{}", &text[..start], &text[end..])
+}
+
+/// Sentences for a terminal, which wrap at the formatter's width.
+#[derive(Debug)]
+pub struct Paragraph<'a>(pub &'a str);
+
+impl fmt::Display for Paragraph<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = f.width().unwrap_or(DEFAULT_WIDTH).max(MIN_TEXT_WIDTH);
+        let mut line = String::new();
+        for word in printable(self.0).split(' ').map(|word| elide(word, width)) {
+            if !line.is_empty() && line.width() + word.width() > width {
+                writeln!(f, "{}", line.trim_end())?;
+                line.clear();
+            }
+            line.extend([&word, " "]);
+        }
+        writeln!(f, "{}", line.trim_end())
     }
 }
 

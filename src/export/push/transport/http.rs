@@ -1,7 +1,6 @@
 //! OTLP over HTTP, as protobuf or JSON.
 
 use std::io::Write;
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -9,10 +8,11 @@ use flate2::{Compression, write::GzEncoder};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use prost::Message;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use reqwest::{Response, Url, redirect};
+use reqwest::{Response, Url};
 use serde_json::Value;
 
-use super::{Reply, USER_AGENT, tls::Tls};
+use super::{Reply, tls::Tls};
+use crate::client;
 use crate::export::push::SettingError;
 use crate::export::push::settings::{Protocol, Settings};
 
@@ -40,15 +40,7 @@ impl Client {
         if settings.gzip {
             headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        let mut builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls.http)
-            .user_agent(USER_AGENT)
-            .default_headers(headers)
-            // A redirect would carry an API key to another host, or pass a login page as success.
-            .redirect(redirect::Policy::none());
-        if is_loopback(&settings.url) {
-            builder = builder.no_proxy();
-        }
+        let builder = client::builder(&settings.url, tls).default_headers(headers);
         Ok(Self {
             client: (builder.build()).map_err(|cause| settings.endpoint.error(cause))?,
             url: settings.url.clone(),
@@ -85,11 +77,6 @@ impl Client {
             Reply::Refused { cause }
         }
     }
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or("").trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 fn gzip(body: &[u8]) -> Bytes {

@@ -14,8 +14,7 @@ use prost::Message;
 
 use super::settings::{Protocol, Settings};
 use super::variables::SettingError;
-
-const USER_AGENT: &str = concat!("inferometer/", env!("CARGO_PKG_VERSION"));
+use crate::client::USER_AGENT;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Reply {
@@ -65,7 +64,7 @@ pub(super) enum Client {
 impl Client {
     /// Reads and checks the TLS files, and does not connect yet.
     pub fn new(settings: &Settings) -> Result<Self, SettingError> {
-        let tls = tls::Tls::load(settings)?;
+        let tls = tls::load(settings)?;
         Ok(match settings.protocol {
             Protocol::Grpc => Self::Grpc(grpc::Client::new(settings, tls)?.into()),
             _ => Self::Http(http::Client::new(settings, tls)?.into()),

@@ -1,0 +1,56 @@
+//! Asks a running exporter for its reports or its metrics.
+
+use inferometer_model::report::Report;
+use reqwest::{StatusCode, Url};
+
+use super::saved;
+use crate::cli::{connect::Server, running::Failure};
+use crate::client::{FetchError, Shown};
+use crate::export::scrape::Format;
+use crate::http::{METRICS_PATH, REPORT_PATH};
+
+pub(super) fn reports(server: &Server) -> Result<Vec<Report>, Failure> {
+    let json = get(server, REPORT_PATH, "application/json")?;
+    if !saved::is_report(&json) {
+        return Err(foreign(server, "its answer is no report"));
+    }
+    saved::parse(&json).map_err(|cause| format!("{}: {cause}", Shown(&server.url)).into())
+}
+
+/// The page that a scraper would get.
+pub(super) fn metrics(server: &Server, format: Format) -> Result<String, Failure> {
+    let page = String::from_utf8(get(server, METRICS_PATH, format.content_type())?);
+    let is_ours = |page: &String| page.lines().any(|line| line.starts_with("inferometer_"));
+    page.ok()
+        .filter(is_ours)
+        .ok_or_else(|| foreign(server, "it has none of inferometer's metrics"))
+}
+
+fn get(server: &Server, route: &str, accept: &str) -> Result<Vec<u8>, Failure> {
+    server
+        .client
+        .get(&with_route(&server.url, route), accept)
+        .map_err(|error| match error {
+            FetchError::Status(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) => {
+                foreign(server, &format!("it does not serve {route}"))
+            }
+            error => server.explain(error),
+        })
+}
+
+/// What comes before `/metrics` stays, for an exporter behind a proxy.
+fn with_route(url: &Url, route: &str) -> Url {
+    let path = url.path().trim_end_matches('/');
+    let prefix = [REPORT_PATH, METRICS_PATH]
+        .iter()
+        .find_map(|known| path.strip_suffix(known));
+    let mut url = url.clone();
+    url.set_path(&format!("{}{route}", prefix.unwrap_or(path)));
+    url
+}
+
+fn foreign(server: &Server, sign: &str) -> Failure {
+    let url = Shown(&server.url);
+    format!("{url} is not an inferometer exporter: {sign}; give the address of its --listen port")
+        .into()
+}

@@ -1,0 +1,84 @@
+//! Each GPU's name and idle time, over all recordings that have its index.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use inferometer_model::report::{GpuSteps, Report};
+use inferometer_model::{Clock, Gpu, Name, Phase};
+
+use crate::traces::timeline::Timeline;
+
+#[derive(Default)]
+pub(super) struct Gpus(BTreeMap<Gpu, Sums>);
+
+/// Times are in nanoseconds.
+#[derive(Default)]
+struct Sums {
+    names: BTreeSet<Name>,
+    recordings: u64,
+    idle: u128,
+    exposed_communication: Option<u128>,
+    /// The count, busy time and idle time of each phase's steps.
+    steps: BTreeMap<Phase, (u64, u128, u128)>,
+}
+
+impl Gpus {
+    pub(super) fn add(&mut self, timeline: &Timeline) {
+        for (index, times) in timeline.gpu_times() {
+            let sums = self.0.entry(Gpu::Index(index)).or_default();
+            sums.names.extend(
+                timeline
+                    .recording
+                    .gpus
+                    .get(&index)
+                    .and_then(|gpu| gpu.name.clone()),
+            );
+            sums.recordings += 1;
+            sums.idle += u128::from(times.idle);
+            if let Some(more) = times.exposed_communication {
+                *sums.exposed_communication.get_or_insert(0) += u128::from(more);
+            }
+            for (phase, more) in times.steps {
+                let (count, busy, idle) = sums.steps.entry(phase).or_default();
+                *count += more.count;
+                *busy += u128::from(more.busy);
+                *idle += u128::from(more.idle);
+            }
+        }
+    }
+
+    pub(super) fn describe(&self, report: &mut Report) {
+        let seconds = |nanos: u128| nanos as f64 / 1e9;
+        for row in &mut report.gpus {
+            let Some(sums) = self.0.get(&row.device.gpu) else {
+                continue;
+            };
+            let names = Vec::from_iter(sums.names.iter().map(|name| &**name));
+            row.name = (!names.is_empty()).then(|| names.join(", "));
+            row.recordings = Some(sums.recordings);
+            row.idle_seconds = Some(seconds(sums.idle));
+            row.exposed_communication_seconds = sums.exposed_communication.map(seconds);
+            row.steps
+                .extend(sums.steps.iter().map(|(&phase, &(count, busy, idle))| {
+                    let mut steps = GpuSteps::default();
+                    (steps.phase, steps.count) = (phase, count);
+                    (steps.busy_seconds, steps.idle_seconds) = (seconds(busy), seconds(idle));
+                    steps
+                }));
+        }
+
+        // Every rank marks its own steps, and a GPU takes part only in those of its ranks.
+        for row in report
+            .ops
+            .iter_mut()
+            .filter(|row| row.labels.clock == Clock::Device)
+        {
+            let steps = self
+                .0
+                .get(&row.labels.device.gpu)
+                .and_then(|sums| sums.steps.get(&row.phase));
+            if let Some((calls, &(count, ..))) = row.in_steps.zip(steps) {
+                row.seconds_per_step = Some(calls.own_seconds() / count as f64);
+            }
+        }
+    }
+}

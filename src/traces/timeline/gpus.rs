@@ -1,0 +1,148 @@
+//! When each GPU had nothing to do: in the whole recording, and while steps were open.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use inferometer_model::{EventType, Phase, is_communication};
+
+use super::Timeline;
+use crate::traces::recording::Interval;
+
+/// Times are in nanoseconds.
+#[derive(Default)]
+pub(crate) struct GpuTimes {
+    /// Between the first device work and the last, on any GPU.
+    pub(crate) idle: u64,
+    /// Of a GPU that communicated: the time that it did so with no compute beside it.
+    pub(crate) exposed_communication: Option<u64>,
+    pub(crate) steps: BTreeMap<Phase, StepTimes>,
+}
+
+/// The steps of the processes that feed a GPU.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StepTimes {
+    pub(crate) count: u64,
+    pub(crate) busy: u64,
+    pub(crate) idle: u64,
+}
+
+/// The moments that some intervals cover, sorted and disjoint.
+#[derive(Default)]
+struct Union(Vec<Interval>);
+
+impl Union {
+    /// `time` starts no earlier than those before it.
+    fn add(&mut self, time: Interval) {
+        match self.0.last_mut() {
+            Some(last) if time.start <= last.end => last.end = last.end.max(time.end),
+            _ => self.0.push(time),
+        }
+    }
+
+    fn length(&self) -> u64 {
+        self.0
+            .iter()
+            .map(|time| time.end.abs_diff(time.start))
+            .sum()
+    }
+
+    fn overlap(&self, other: &Self) -> u64 {
+        let within = |time: &Interval| -> u64 {
+            let first = other.0.partition_point(|other| other.end <= time.start);
+            let met = other.0[first..]
+                .iter()
+                .take_while(|other| other.start < time.end);
+            met.map(|other| {
+                other
+                    .end
+                    .min(time.end)
+                    .abs_diff(other.start.max(time.start))
+            })
+            .sum()
+        };
+        self.0.iter().map(within).sum()
+    }
+}
+
+#[derive(Default)]
+struct Activity {
+    busy: Union,
+    compute: Union,
+    communication: Union,
+    processes: BTreeSet<u64>,
+}
+
+impl Timeline {
+    /// The times of each GPU that did any work.
+    pub(crate) fn gpu_times(&self) -> BTreeMap<u32, GpuTimes> {
+        let work = &self.recording.work;
+        let last = work.iter().map(|work| work.time.end).max();
+        let window = work
+            .first()
+            .zip(last)
+            .map_or(0, |(first, last)| last.abs_diff(first.time.start));
+        let times = |gpu: Activity| GpuTimes {
+            idle: window - gpu.busy.length(),
+            exposed_communication: (!gpu.communication.0.is_empty())
+                .then(|| gpu.communication.length() - gpu.communication.overlap(&gpu.compute)),
+            steps: self.step_times(&gpu),
+        };
+        self.activity()
+            .into_iter()
+            .map(|(index, gpu)| (index, times(gpu)))
+            .collect()
+    }
+
+    fn activity(&self) -> BTreeMap<u32, Activity> {
+        let recording = &self.recording;
+        let mut gpus = BTreeMap::<_, Activity>::new();
+        let mut communicates = vec![None; recording.names.len()];
+        let mut has_process = vec![false; recording.shapes.len()];
+        for work in &recording.work {
+            let shape = &recording.shapes[work.shape as usize];
+            let gpu = gpus.entry(shape.gpu).or_default();
+            gpu.busy.add(work.time);
+            let mut communicates = || {
+                let known = &mut communicates[shape.name as usize];
+                *known.get_or_insert_with(|| is_communication(self.label(shape.name)))
+            };
+            match shape.event_type {
+                EventType::Kernel if communicates() => gpu.communication.add(work.time),
+                EventType::Kernel | EventType::Graph => gpu.compute.add(work.time),
+                _ => {}
+            }
+            if !has_process[work.shape as usize]
+                && let Some(call) = self.launch_of(work, shape.process)
+            {
+                has_process[work.shape as usize] = true;
+                gpu.processes
+                    .insert(recording.threads[recording.host[call].thread as usize].0);
+            }
+        }
+        gpus
+    }
+
+    fn step_times(&self, gpu: &Activity) -> BTreeMap<Phase, StepTimes> {
+        let process = |thread: u32| self.recording.threads[thread as usize].0;
+        let feeding = self
+            .steps
+            .all()
+            .iter()
+            .filter(|step| gpu.processes.contains(&process(step.thread)));
+        let mut steps = Vec::from_iter(feeding.map(|step| (step.mark.phase, step.time)));
+        steps.sort_by_key(|&(phase, time)| (phase, time.start));
+        let times = |steps: &[(Phase, Interval)]| {
+            let mut open = Union::default();
+            steps.iter().for_each(|&(_, time)| open.add(time));
+            let busy = open.overlap(&gpu.busy);
+            (
+                steps[0].0,
+                StepTimes {
+                    count: steps.len() as u64,
+                    busy,
+                    idle: open.length() - busy,
+                },
+            )
+        };
+        steps.chunk_by(|a, b| a.0 == b.0).map(times).collect()
+    }
+}
