@@ -4,6 +4,8 @@ import json
 import subprocess
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -56,7 +58,7 @@ class Backend:
 class Prometheus(Backend):
     """Scrapes one target each second, and keeps both native and classic histograms."""
 
-    def __init__(self, launcher: Launcher, target: str) -> None:
+    def __init__(self, launcher: Launcher, target: str, *features: str) -> None:
         jobs = [
             {
                 "job_name": job,
@@ -71,14 +73,28 @@ class Prometheus(Backend):
 
         address = free_address()
         self.url = f"http://{address}"
-        self.program = launcher.start(
+        self._launch = partial(
+            launcher.start,
             "prometheus",
             f"--config.file={config}",
             f"--storage.tsdb.path={launcher.path('prometheus-data')}",
             f"--web.listen-address={address}",
-            "--enable-feature=native-histograms,exemplar-storage",
+            f"--enable-feature={','.join(['native-histograms', 'exemplar-storage', *features])}",
         )
+        self.start()
+
+    def start(self) -> None:
+        """After a kill, it comes back with the same port and data."""
+        self.program = self._launch()
         self.program.wait_until_ready(f"{self.url}/-/ready")
+
+    def exemplars(self, selector: str) -> list[tuple[Labels, float]]:
+        reply = get(f"{self.url}/api/v1/query_exemplars?{urlencode({'query': selector})}")
+        return [
+            (exemplar["labels"], float(exemplar["value"]))
+            for series in json.loads(reply)["data"]
+            for exemplar in series["exemplars"]
+        ]
 
     def native_histograms(self, selector: str) -> list[NativeHistogram]:
         histograms = []
@@ -100,7 +116,8 @@ class VictoriaMetrics(Backend):
     def __init__(self, launcher: Launcher) -> None:
         address = free_address()
         self.url = f"http://{address}"
-        self.program = launcher.start(
+        self._launch = partial(
+            launcher.start,
             "victoria-metrics",
             f"-httpListenAddr={address}",
             f"-storageDataPath={launcher.path('victoria-metrics-data')}",
@@ -108,6 +125,11 @@ class VictoriaMetrics(Backend):
             "-search.latencyOffset=0s",
             "-search.disableCache",
         )
+        self.start()
+
+    def start(self) -> None:
+        """After a kill, it comes back with the same port and data."""
+        self.program = self._launch()
         self.program.wait_until_ready(f"{self.url}/health")
 
     def push_settings(self) -> Mapping[str, str]:
@@ -117,14 +139,32 @@ class VictoriaMetrics(Backend):
             "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         }
 
-    def wait_for_push(self) -> None:
+    def wait_for_push(self, matcher: str = "") -> None:
         """Returns when a push that was collected after this call is stored."""
-        self.wait_for(f"timestamp(inferometer_tokens_total) > {time.time()}")
+        self.wait_for(f"timestamp(inferometer_tokens_total{{{matcher}}}) > {time.time()}")
 
     def query(self, promql: str) -> list[dict[str, Any]]:
         # Accepted samples are otherwise invisible for a few seconds.
         get(f"{self.url}/internal/force_flush")
         return super().query(promql)
+
+
+@dataclass(frozen=True)
+class Store:
+    """The series of a back end that match, such as those that arrived by one route."""
+
+    backend: Backend
+    matcher: str
+
+    def where(self, *matchers: str) -> "Store":
+        return Store(self.backend, ",".join([self.matcher, *matchers]))
+
+    def total(self, metric: str, *matchers: str) -> float:
+        return self.backend.value(f"sum({metric}{{{self.where(*matchers).matcher}}})")
+
+    def quantile(self, share: float, metric: str, bucket_label: str = "") -> float:
+        buckets = f"sum by ({bucket_label}) ({metric}{{{self.matcher}}})"
+        return self.backend.value(f"histogram_quantile({share}, {buckets})")
 
 
 def promtool_findings(exposition: str) -> str:

@@ -1,12 +1,23 @@
 """Gives each test module a launcher, and shows its programs' logs beside a failure."""
 
+import logging
+import os
 from collections.abc import Generator, Iterator
+from pathlib import Path
 
 import pytest
 from programs import Launcher
 
 LAUNCHER = pytest.StashKey[Launcher]()
 LOG_LINES = 80
+
+
+def pytest_configure() -> None:
+    # A developer's own settings would send the tests' data to their back end, or their proxy.
+    for name in list(os.environ):
+        if name.startswith(("OTEL_", "INFEROMETER_")):
+            del os.environ[name]
+    os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', '')}"
 
 
 @pytest.fixture(scope="module")
@@ -19,14 +30,33 @@ def launcher(
     launcher.close()
 
 
+@pytest.fixture
+def own_launcher(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Launcher]:
+    """For a test that shares no program, so that its own do not run on beside later tests."""
+    launcher = Launcher(tmp_path)
+    request.node.stash[LAUNCHER] = launcher
+    yield launcher
+    launcher.close()
+
+
+@pytest.fixture
+def sdk_log(
+    caplog: pytest.LogCaptureFixture, monkeypatch: pytest.MonkeyPatch
+) -> pytest.LogCaptureFixture:
+    # The SDK hides a message that is like its last, which may be an earlier test's.
+    logger = logging.getLogger("opentelemetry.exporter.otlp.proto.grpc.exporter")
+    monkeypatch.setattr(logger, "filters", [])
+    return caplog
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    module = item.getparent(pytest.Module)
-    if report.failed and module and LAUNCHER in module.stash:
-        for program in module.stash[LAUNCHER].programs:
+    owners = [node for node in item.listchain() if LAUNCHER in node.stash]
+    if report.failed and owners:
+        for program in owners[-1].stash[LAUNCHER].programs:
             tail = program.log().splitlines()[-LOG_LINES:]
             report.sections.append((f"log of {program.name}", "\n".join(tail)))
     return report

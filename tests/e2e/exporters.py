@@ -1,10 +1,13 @@
 """The programs under test: the demo, and `inferometer serve`."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from programs import Launcher, Program, free_address, get
+from senders import Sender
 
 # The first run downloads the model.
 GENERATION_TIMEOUT = 900
@@ -16,6 +19,14 @@ class Exporter:
 
     def metrics(self) -> str:
         return get(f"http://{self.address}/metrics")
+
+    def total(self, metric: str, label: str = "") -> float:
+        """The sum over the series of `metric` that have `label`, written as `name="value"`."""
+        samples = re.findall(rf"^{metric}(\{{.*\}})? (\S+)$", self.metrics(), re.MULTILINE)
+        return sum(float(value) for labels, value in samples if label in labels)
+
+    def wait_for_total(self, metric: str, total: float, label: str = "") -> None:
+        self.program.wait_for(f"{metric} to be {total}", lambda: self.total(metric, label) == total)
 
 
 @dataclass(frozen=True)
@@ -47,12 +58,27 @@ class Serve(Exporter):
         self.address = free_address()
         listen = f"--listen={self.address}"
         ingest = [
-            f"{flag}=127.0.0.1:0"
+            f"{flag}={free_address()}"
             for flag in ("--otlp-grpc", "--otlp-http")
             if not any(given.split("=")[0] == flag for given in flags)
         ]
-        self.program = launcher.start("inferometer", "serve", listen, *ingest, *flags, env=env)
+        self._launch = partial(
+            launcher.start, "inferometer", "serve", listen, *ingest, *flags, env=env
+        )
+        self.start()
+
+    def start(self) -> None:
+        """After a kill, it comes back on the same ports."""
+        self.program = self._launch()
         self.program.wait_for_line(r".* serving https?://\S+/metrics")
+
+    def sender(
+        self, transport: str, service: str, resource: Mapping[str, str] | None = None
+    ) -> Sender:
+        return Sender(transport, self.otlp_address(transport), service, resource)
+
+    def otlp_address(self, transport: str) -> str:
+        return self.otlp_grpc if transport.startswith("grpc") else self.otlp_http
 
     @property
     def otlp_grpc(self) -> str:

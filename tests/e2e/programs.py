@@ -16,6 +16,9 @@ T = TypeVar("T")
 # Ignores `http_proxy`, which has no business with loopback.
 _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
+# The kernel may offer a port again while its program is not yet listening, or is down.
+_given_ports: set[int] = set()
+
 
 def get(url: str) -> str:
     with _opener.open(url, timeout=30) as response:
@@ -24,9 +27,13 @@ def get(url: str) -> str:
 
 
 def free_address() -> str:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return f"127.0.0.1:{port}"
 
 
 class Program:
@@ -35,20 +42,15 @@ class Program:
     def __init__(self, command: Sequence[str], log: Path, env: Mapping[str, str]) -> None:
         self.name = command[0]
         self._log = log
-        # A developer's own settings would send the tests' data to their back end.
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("OTEL_", "INFEROMETER_"))
-        }
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**inherited, **env},
+                env={**os.environ, **env},
             )
+        self.pid = self._process.pid
 
     def log(self) -> str:
         return self._log.read_text(errors="replace")
@@ -105,7 +107,7 @@ class Launcher:
         return self._folder / f"{len(self.programs)}-{name}"
 
     def start(self, *command: str, env: Mapping[str, str] | None = None) -> Program:
-        program = Program(command, self.path(f"{command[0]}.log"), env or {})
+        program = Program(command, self.path(f"{Path(command[0]).name}.log"), env or {})
         self.programs.append(program)
         return program
 

@@ -1,9 +1,7 @@
 """The real model, scraped by Prometheus and pushing to VictoriaMetrics."""
 
-from dataclasses import dataclass
-
 import pytest
-from backends import SCRAPE_FORMATS, Backend, Prometheus, VictoriaMetrics, promtool_findings
+from backends import SCRAPE_FORMATS, Prometheus, Store, VictoriaMetrics, promtool_findings
 from exporters import Demo
 
 REQUESTS = 3
@@ -14,19 +12,9 @@ PARAMETERS = 134_515_008
 KV_FLOATS_PER_TOKEN = LAYERS * 2 * 3 * 64
 
 
-@dataclass
-class Store:
-    """The demo's series as they arrived by one route."""
-
-    backend: Backend
-    matcher: str
-
-    def total(self, metric, *matchers):
-        return self.backend.value(f"sum({metric}{{{','.join([self.matcher, *matchers])}}})")
-
-    def identities(self):
-        selector = f'{{{self.matcher},__name__=~".+",__name__!~"up|scrape_.+"}}'
-        return {identity(series) for series in self.backend.series(selector)}
+def identities(store):
+    selector = f'{{{store.matcher},__name__=~".+",__name__!~"up|scrape_.+"}}'
+    return {identity(series) for series in store.backend.series(selector)}
 
 
 def identity(series):
@@ -141,10 +129,10 @@ def test_native_buckets_lie_where_the_measured_times_are(prometheus):
 
 
 def test_scraped_and_pushed_series_have_the_same_names_and_labels(stores):
-    scraped = stores["text"].identities()
+    scraped = identities(stores["text"])
     assert scraped
-    assert stores["openmetrics"].identities() == scraped
-    assert stores["otlp"].identities() == scraped
+    assert identities(stores["openmetrics"]) == scraped
+    assert identities(stores["otlp"]) == scraped
 
 
 def test_promtool_finds_nothing(demo, totals):
