@@ -189,12 +189,13 @@ def test_exponential_buckets_give_p99_within_5_percent(stores, route, suffix, by
     assert p99 == pytest.approx(true_p99(name, metric), rel=0.05)
 
 
-# Their tail is too coarse for that: 750, 900 and 1,800 s.
+# Values that all lie just above a bound are off by the gap to the next, which is up to 9% here.
+@each_latency
 @pytest.mark.parametrize("name", ["constant", "spread"])
 @pytest.mark.parametrize("route", ["text", "explicit"])
-def test_classic_buckets_give_p99_within_5_percent_for_tokens(stores, route, name):
-    p99 = stores[route].where(f'service_name="{name}"').quantile(0.99, f"{TOKEN}_bucket", "le")
-    assert p99 == pytest.approx(true_p99(name, TOKEN), rel=0.05)
+def test_classic_buckets_give_p99_within_5_percent(stores, route, name, metric):
+    p99 = stores[route].where(f'service_name="{name}"').quantile(0.99, f"{metric}_bucket", "le")
+    assert p99 == pytest.approx(true_p99(name, metric), rel=0.05)
 
 
 @each_latency
