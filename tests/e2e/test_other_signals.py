@@ -38,9 +38,8 @@ def test_over_grpc_the_sdk_logs_our_message_and_does_not_retry(launcher, signal,
 
 
 @pytest.mark.parametrize("signal", ["metrics", "logs"])
-def test_over_http_the_sdk_gets_our_message_and_does_not_retry(launcher, signal):
+def test_over_http_the_sdk_gets_our_message_and_does_not_retry(launcher, signal, sdk_log):
     exporter = Serve(launcher)
-    # The SDK logs only the status line, so the body is read from its session.
     replies = []
     session = requests.Session()
     session.hooks["response"].append(lambda reply, **_: replies.append(reply))
@@ -48,4 +47,5 @@ def test_over_http_the_sdk_gets_our_message_and_does_not_retry(launcher, signal)
     [reply] = replies
     assert reply.status_code == 400
     assert MESSAGE.encode() in reply.content
+    assert MESSAGE in sdk_log.text
     exporter.wait_for_total(REFUSED[0], 1, REFUSED[1])

@@ -91,6 +91,11 @@ pub(crate) fn refuse(ingest: &Ingest, request: &HeaderMap, refusal: Refusal) -> 
         }
         _ => None,
     });
+    if reason == Reason::WrongSignal {
+        // Python's SDK logs the status line and not the body.
+        let phrase = hyper::ext::ReasonPhrase::from_static(b"inferometer takes OTLP traces only");
+        response.extensions_mut().insert(phrase);
+    }
     response
 }
 
