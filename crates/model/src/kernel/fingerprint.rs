@@ -32,7 +32,12 @@ impl Fingerprint {
     }
 
     fn list(&mut self, items: &[Vec<Node<'_>>], arguments: &[Vec<Node<'_>>]) {
-        for (at, item) in items.iter().enumerate() {
+        // An empty pack leaves a comma behind in some spellings.
+        let is_empty = |item: &[Node<'_>]| match item {
+            [Node::Word(word), .., Node::Sign(b'.')] => position(word) == Some(arguments.len()),
+            _ => item.is_empty(),
+        };
+        for (at, item) in items.iter().filter(|item| !is_empty(item)).enumerate() {
             if at > 0 {
                 self.word(",");
             }

@@ -45,6 +45,22 @@ const ADAPTERS: &[&str] = &[
     "gpu_kernel_impl",
 ];
 
+/// Libraries and collectives, in lower case and without underscores.
+const COMMUNICATION: &[&str] = &[
+    "allgather",
+    "allreduce",
+    "alltoall",
+    "crossdevicereduce",
+    "deepep",
+    "msccl",
+    "nccl",
+    "nvshmem",
+    "quickreduce",
+    "rccl",
+    "reducescatter",
+    "rocshmem",
+];
+
 /// The `op` label of a kernel, from its mangled or demangled name.
 ///
 /// A short, plain name stays as it is. Any other keeps its function's name, and the functor's if
@@ -84,21 +100,21 @@ pub fn kernel_name(full: &str) -> Name {
 /// Whether a kernel moves data between GPUs: NCCL, RCCL, NVSHMEM, DeepEP and the engines' own
 /// collectives. It takes the full name or the one from [`kernel_name`].
 pub fn is_communication(name: &str) -> bool {
-    const LIBRARIES: &[&str] = &["nccl", "rccl", "msccl", "nvshmem", "rocshmem", "deepep"];
-    const COLLECTIVES: &[&str] = &[
-        "allgather",
-        "allreduce",
-        "alltoall",
-        "crossdevicereduce",
-        "quickreduce",
-        "reducescatter",
-    ];
     // The short name has no parameters, whose types say nothing of what a kernel does.
-    let name = kernel_name(name).to_ascii_lowercase().replace('_', "");
-    LIBRARIES.iter().any(|library| name.starts_with(library))
-        || COLLECTIVES
+    let name = kernel_name(name);
+    let name = name.as_bytes();
+    let starts_word = |&at: &usize| {
+        at == 0 || !name[at - 1].is_ascii_alphabetic() || name[at].is_ascii_uppercase()
+    };
+    (0..name.len()).filter(starts_word).any(|at| {
+        let rest = name[at..]
             .iter()
-            .any(|collective| name.contains(collective))
+            .filter(|&&byte| byte != b'_')
+            .map(u8::to_ascii_lowercase);
+        COMMUNICATION
+            .iter()
+            .any(|word| rest.clone().take(word.len()).eq(word.bytes()))
+    })
 }
 
 fn demangle(symbol: &str) -> Option<String> {
