@@ -139,6 +139,42 @@ fn tables_fit_their_width_and_show_names_as_text() {
 }
 
 #[test]
+fn no_line_is_wider_than_asked_even_with_wide_characters() {
+    let names = ["注意力".repeat(25), "e\u{301}".repeat(80), "x".repeat(200)];
+    let ops = names.iter().map(|name| op(name, Phase::Decode, 80, 16));
+    let mut report = report(ops.chain([copy(EventType::H2d, Clock::Device, 1 << 30, 9)]));
+    report.notes = vec![names.join(" ")];
+    for width in 40..160 {
+        for line in format!("{report:width$}").lines() {
+            let cells = line.chars().map(|c| match c {
+                '注' | '意' | '力' => 2,
+                '\u{301}' => 0,
+                _ => 1,
+            });
+            assert!(cells.sum::<usize>() <= width, "{width}: {line}");
+        }
+    }
+}
+
+#[test]
+fn a_long_name_keeps_its_hash_only_where_nothing_else_tells_it_apart() {
+    let names = [("a", 1), ("a", 2), ("b", 3)];
+    let rows = names.map(|(letter, hash)| vec![format!("{}~{hash:08}", letter.repeat(50))]);
+    let table = table::Table::new(&["Name"], &[], rows.into_iter());
+    assert_eq!(
+        format!("{table:20}"),
+        "\nName\naaaaaaaaaaa…00000001\naaaaaaaaaaa…00000002\nbbbbbbbbbbb…bbbbbbbb\n"
+    );
+}
+
+#[test]
+fn the_precision_limits_the_rows() {
+    let report = report(["a", "b", "c"].map(|name| op(name, Phase::None, 1, 1)));
+    assert!(format!("{report:.1}").ends_with("… and 2 more\n"));
+    assert!(!format!("{report:.3}").contains("more"));
+}
+
+#[test]
 fn durations_print_to_three_figures() {
     let printed = [42e-9, 1.234e-6, 999.9e-6, 0.01234, 0.1234, 4000.0].map(table::seconds);
     assert_eq!(

@@ -31,9 +31,9 @@ fn get(server: &Server, route: &str, accept: &str) -> Result<Vec<u8>, Failure> {
         .client
         .get(&with_route(&server.url, route), accept)
         .map_err(|error| match error {
-            FetchError::Status(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) => {
-                foreign(server, &format!("it does not serve {route}"))
-            }
+            FetchError::Status(
+                StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED,
+            ) => foreign(server, &format!("{route} gets {error}")),
             error => server.explain(error),
         })
 }

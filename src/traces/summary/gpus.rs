@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inferometer_model::report::{GpuSteps, Report};
-use inferometer_model::{Clock, Gpu, Name, Phase};
+use inferometer_model::{Call, Clock, Gpu, Name, OpKey, Phase};
 
 use crate::traces::timeline::Timeline;
 
@@ -19,10 +19,28 @@ struct Sums {
     exposed_communication: Option<u128>,
     /// The count, busy time and idle time of each phase's steps.
     steps: BTreeMap<Phase, (u64, u128, u128)>,
+    /// The self time of the work that each phase's steps launched, and the gaps before it.
+    launched: BTreeMap<Phase, (u128, u128)>,
+    /// Where the work so far ends, in the recording that is being read.
+    busy_until: Option<i64>,
 }
 
 impl Gpus {
-    pub(super) fn add(&mut self, timeline: &Timeline) {
+    /// Takes a recording's device work in the order of its starts.
+    pub(super) fn add_work(&mut self, key: &OpKey, call: &Call, end: i64, in_step: bool) {
+        let sums = self.0.entry(key.device.gpu).or_default();
+        let start = end - call.duration.as_nanos() as i64;
+        if in_step {
+            let (work, gaps) = sums.launched.entry(key.phase).or_default();
+            *work += call.self_time.unwrap_or_default().as_nanos();
+            *gaps += sums
+                .busy_until
+                .map_or(0, |until| start.max(until).abs_diff(until).into());
+        }
+        sums.busy_until = sums.busy_until.max(Some(end));
+    }
+
+    pub(super) fn end_recording(&mut self, timeline: &Timeline) {
         for (index, times) in timeline.gpu_times() {
             let sums = self.0.entry(Gpu::Index(index)).or_default();
             sums.names.extend(
@@ -33,6 +51,7 @@ impl Gpus {
                     .and_then(|gpu| gpu.name.clone()),
             );
             sums.recordings += 1;
+            sums.busy_until = None;
             sums.idle += u128::from(times.idle);
             if let Some(more) = times.exposed_communication {
                 *sums.exposed_communication.get_or_insert(0) += u128::from(more);
@@ -62,6 +81,8 @@ impl Gpus {
                     let mut steps = GpuSteps::default();
                     (steps.phase, steps.count) = (phase, count);
                     (steps.busy_seconds, steps.idle_seconds) = (seconds(busy), seconds(idle));
+                    let (work, gaps) = sums.launched.get(&phase).copied().unwrap_or_default();
+                    (steps.launched_seconds, steps.gap_seconds) = (seconds(work), seconds(gaps));
                     steps
                 }));
         }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, UNIX_EPOCH};
 
 use inferometer_model::report::{CounterRow, Report};
-use inferometer_model::{Clock, Event, Gpu, Name, Totals};
+use inferometer_model::{Clock, Event, EventType, Gpu, Name, Totals};
 
 use super::recording::CounterSum;
 use super::timeline::{Timeline, length};
@@ -25,6 +25,9 @@ pub(crate) struct Summary {
     /// By kernel, GPU and the counter's name.
     counters: BTreeMap<(Name, u32, Name), CounterSum>,
     recordings: u64,
+    /// Device events whose launch is not in their file, and kernels whose geometry is not.
+    without_launch: u64,
+    without_geometry: u64,
     longest: Option<Duration>,
     notes: BTreeSet<String>,
     dropped: BTreeMap<&'static str, u64>,
@@ -39,6 +42,8 @@ impl Summary {
             gpus: Gpus::default(),
             counters: BTreeMap::new(),
             recordings: 0,
+            without_launch: 0,
+            without_geometry: 0,
             longest: None,
             notes: BTreeSet::new(),
             dropped: BTreeMap::new(),
@@ -51,13 +56,17 @@ impl Summary {
         timeline.for_each(|placed| {
             if let (Event::Op(key, call), Some(origin)) = (&placed.event, placed.origin) {
                 seen.add(key, call, origin);
+                self.gpus.add_work(key, call, placed.end, placed.in_step);
+                self.without_launch += u64::from(!origin.has_launch);
+                self.without_geometry +=
+                    u64::from(key.event_type == EventType::Kernel && call.launch.is_none());
             }
             self.series.record(placed.event, placed.in_step);
         });
         self.series.end_recording();
         self.details
             .add(seen, &recording.gpus, |key| self.series.has(key));
-        self.gpus.add(timeline);
+        self.gpus.end_recording(timeline);
 
         for (&(kernel, gpu, counter), more) in &recording.counters {
             let key = (
@@ -108,6 +117,19 @@ impl Summary {
             self.notes
                 .insert("No kernels or copies on a GPU were recorded.".into());
         }
+        let gaps = [
+            (
+                self.without_launch,
+                "GPU events whose launch was not recorded, and so in no step or range",
+            ),
+            (
+                self.without_geometry,
+                "Kernel calls recorded without grid and block, and so without occupancy",
+            ),
+        ];
+        let gaps = gaps.into_iter().filter(|&(count, _)| count > 0);
+        self.notes
+            .extend(gaps.map(|(count, what)| format!("{what}: {count}.")));
         report.recordings = Some(self.recordings);
         report.notes = self.notes.into_iter().collect();
         for (reason, count) in self.dropped {

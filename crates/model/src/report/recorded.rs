@@ -60,8 +60,8 @@ pub struct OriginRow {
     pub self_seconds: f64,
 }
 
-/// What a GPU did while steps of one phase were open in the processes that feed it. Work that a
-/// step launched may run after the step has ended.
+/// One GPU's part in the steps of one phase, in the processes that feed it. Steps are timed on the
+/// host, and the work that one launches may run after it has ended, so there are two views.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GpuSteps {
@@ -73,6 +73,10 @@ pub struct GpuSteps {
     pub busy_seconds: f64,
     /// The rest.
     pub idle_seconds: f64,
+    /// The self time of the work that they launched, whenever it ran.
+    pub launched_seconds: f64,
+    /// The time from the GPU's running dry to the start of such work.
+    pub gap_seconds: f64,
 }
 
 /// One hardware counter of one kernel.

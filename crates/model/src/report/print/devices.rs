@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{number, phase, share};
+use super::{number, phase, share, step};
 use crate::report::table::{Table, bandwidth, bytes, or_blank, percent, seconds};
-use crate::report::{GpuRow, LaunchRow, Report, TransferRow};
+use crate::report::{GpuRow, LaunchRow, Report, StepRow, TransferRow};
 use crate::{EventType, Gpu, Memory};
 
 /// Below this size a copy's fixed cost outweighs what pinning would save.
@@ -12,7 +12,9 @@ const LARGE_COPY_BYTES: u64 = 1 << 20;
 
 impl Report {
     pub(super) fn gpus(&self) -> Table {
-        let rows = self.gpus.iter().map(|row| {
+        let mut devices = Vec::from_iter(&self.gpus);
+        devices.sort_by_key(|row| row.device.gpu == Gpu::None);
+        let rows = devices.into_iter().map(|row| {
             // With idle time known, the four parts are shares of the whole, and sum to 100%.
             let part = |part| match row.busy_seconds.zip(row.idle_seconds) {
                 Some((busy, idle)) => or_blank(part, |part| share(part, busy + idle)),
@@ -40,21 +42,28 @@ impl Report {
     pub(super) fn gpus_in_steps(&self) -> Table {
         let rows = self.gpus.iter().flat_map(|row| {
             row.steps.iter().map(move |steps| {
-                vec![
-                    gpu(row),
-                    phase(steps.phase),
-                    steps.count.to_string(),
-                    seconds(steps.busy_seconds / steps.count as f64),
-                    seconds(steps.idle_seconds / steps.count as f64),
-                    share(steps.idle_seconds, steps.busy_seconds + steps.idle_seconds),
+                let times = [
+                    steps.launched_seconds,
+                    steps.gap_seconds,
+                    steps.busy_seconds,
+                    steps.idle_seconds,
+                ];
+                let each = times.map(|time| seconds(time / steps.count as f64));
+                [
+                    vec![gpu(row), phase(steps.phase), steps.count.to_string()],
+                    each.into(),
                 ]
+                .concat()
             })
         });
-        Table::new(
-            &["During a step", "phase"],
-            &["steps", "busy", "idle", "idle %"],
-            rows,
-        )
+        let numbers = [
+            "steps",
+            "work launched",
+            "gaps",
+            "busy during",
+            "idle during",
+        ];
+        Table::new(&["Per step", "phase"], &numbers, rows)
     }
 
     pub(super) fn transfers(&self) -> Table {
@@ -171,7 +180,27 @@ impl Report {
                 seconds(exposed)
             )
         }));
+        remarks.extend(self.steps.iter().filter_map(|steps| self.outrun(steps)));
         remarks
+    }
+
+    /// A host that runs ahead of its GPU makes steps look shorter than they are.
+    fn outrun(&self, steps: &StepRow) -> Option<String> {
+        let on_gpus = self
+            .gpus
+            .iter()
+            .flat_map(|row| &row.steps)
+            .filter(|of| of.phase == steps.phase);
+        let work = on_gpus
+            .map(|of| of.launched_seconds / of.count as f64)
+            .reduce(f64::max)?;
+        (work > steps.duration.mean_seconds).then(|| {
+            format!(
+                "A {} is timed on the host, which runs ahead: the GPU takes {} for what one launches.",
+                step(steps.phase),
+                seconds(work),
+            )
+        })
     }
 
     fn pageable(&self, event_type: EventType, direction: &str) -> Option<String> {
@@ -201,7 +230,7 @@ impl Report {
         let mut gaps = Vec::from_iter(
             reasons
                 .into_iter()
-                .map(|why| format!("No occupancy: {why}.")),
+                .map(|why| format!("Where occupancy is missing, {why}.")),
         );
         if self.gpus.iter().any(|row| row.recordings > Some(1)) {
             gaps.push(

@@ -83,13 +83,10 @@ impl Report {
         let tokens = tokens
             .into_iter()
             .filter_map(|(name, of)| Some((name.into(), None, of?)));
-        let steps = self.steps.iter().map(|row| {
-            let name = match row.phase {
-                Phase::None => "step".into(),
-                phase => format!("{phase} step"),
-            };
-            (name, row.mean_batch, row.duration)
-        });
+        let steps = self
+            .steps
+            .iter()
+            .map(|row| (step(row.phase), row.mean_batch, row.duration));
         let rows = tokens.chain(steps).map(|(name, batch, duration)| {
             let batch = or_blank(batch, |batch| format!("{batch:.1}"));
             [
@@ -140,6 +137,13 @@ fn phase(phase: Phase) -> String {
     or_blank((phase != Phase::None).then_some(phase), |phase| {
         phase.to_string()
     })
+}
+
+fn step(phase: Phase) -> String {
+    match phase {
+        Phase::None => "step".into(),
+        phase => format!("{phase} step"),
+    }
 }
 
 fn share(part: f64, whole: f64) -> String {

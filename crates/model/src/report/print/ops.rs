@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{SPARE_STATISTICS, STATISTICS, number, phase, share, statistics};
+use super::{SPARE_STATISTICS, STATISTICS, number, phase, share, statistics, step};
+use crate::Clock;
 use crate::report::table::{Table, or_blank, percent, seconds};
-use crate::report::{OpRow, Report};
-use crate::{Clock, Phase};
+use crate::report::{OpRow, Report, StepRow};
 
 impl Report {
     /// The two clocks are ranked apart, since the host's waits would drown the kernels.
@@ -51,7 +51,7 @@ impl Report {
 
     /// A table for each phase. Where tokens were counted, the time per token takes their place.
     pub(super) fn time_per_step(&self, clock: Clock) -> Vec<Table> {
-        let table = |steps: &crate::report::StepRow| {
+        let table = |steps: &StepRow| {
             let of_phase = self.ops_on(clock).filter(|row| row.phase == steps.phase);
             let mut rows =
                 Vec::from_iter(of_phase.filter_map(|row| Some((row, row.seconds_per_step?))));
@@ -67,14 +67,12 @@ impl Report {
                             calls.duration.count as f64 * time / calls.own_seconds()
                         )
                     });
-                let cells = vec![share(time, whole), seconds(time), number(calls)];
+                let calls = or_blank(calls, |calls| calls.trim_end_matches(".0").into());
+                let cells = vec![share(time, whole), seconds(time), calls];
                 [self.labels(&row.labels), cells].concat()
             });
             let side = if clock == Clock::Host { "Host" } else { "GPU" };
-            let title = match steps.phase {
-                Phase::None => format!("{side} time per step"),
-                phase => format!("{side} time per {phase} step"),
-            };
+            let title = format!("{side} time per {}", step(steps.phase));
             Table::new(&[&title, "type", "on"], &["share", "self", "calls"], rows)
                 .sparing(&["type"])
         };
@@ -106,15 +104,17 @@ impl Report {
         let mut sums = BTreeMap::<_, (u64, f64)>::new();
         for origin in self.ops.iter().flat_map(|row| &row.launched_by) {
             let place = match (&origin.op, &origin.range) {
-                (Some(op), range) => (op, range.as_ref()),
-                (None, Some(range)) => (range, None),
-                (None, None) => continue,
+                (Some(op), range) => (Some(op), range.as_ref()),
+                (None, range) => (range.as_ref(), None),
             };
             let (count, time) = sums.entry(place).or_default();
             (*count, *time) = (
                 count.saturating_add(origin.count),
                 *time + origin.self_seconds,
             );
+        }
+        if sums.keys().all(|(inner, _)| inner.is_none()) {
+            sums.clear();
         }
         let mut sums = Vec::from_iter(sums);
         sums.sort_by(|(_, (_, a)), (_, (_, b))| b.total_cmp(a));
@@ -124,7 +124,7 @@ impl Report {
             .sum();
         let rows = sums.into_iter().map(|((inner, outer), (count, time))| {
             vec![
-                inner.to_string(),
+                inner.map_or("(no op or range)", |name| name).into(),
                 number(outer),
                 share(time, whole),
                 seconds(time),
