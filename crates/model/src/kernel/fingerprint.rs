@@ -94,15 +94,18 @@ impl Fingerprint {
         word: &str,
         arguments: &'a [Vec<Node<'a>>],
     ) -> Option<&'a [Vec<Node<'a>>]> {
-        let index = word
-            .strip_prefix('T')?
-            .parse::<usize>()
-            .ok()?
-            .checked_sub(1)?;
-        let rest = arguments.get(index..)?;
+        let rest = arguments.get(position(word)?..)?;
         self.substitutions += 1;
         (self.substitutions <= Self::MAX_SUBSTITUTIONS).then_some(rest)
     }
+}
+
+/// The index of the template argument that a word such as `T1` stands for.
+fn position(word: &str) -> Option<usize> {
+    word.strip_prefix('T')?
+        .parse::<usize>()
+        .ok()?
+        .checked_sub(1)
 }
 
 /// Whether parentheses before `after` give the type of a number.
