@@ -157,7 +157,7 @@ fn no_line_is_wider_than_asked_even_with_wide_characters() {
 }
 
 #[test]
-fn a_long_name_keeps_its_hash_only_where_nothing_else_tells_it_apart() {
+fn a_name_keeps_its_hash_only_where_nothing_else_tells_it_apart() {
     let names = [("a", 1), ("a", 2), ("b", 3)];
     let rows = names.map(|(letter, hash)| vec![format!("{}~{hash:08}", letter.repeat(50))]);
     let table = table::Table::new(&["Name"], &[], rows.into_iter());

@@ -52,6 +52,10 @@ struct Alike<'a> {
 }
 
 impl<'a> Seen<'a> {
+    pub(super) fn retain(&mut self, keep: impl Fn(&OpKey) -> bool) {
+        self.0.retain(|_, alike| keep(&alike.key));
+    }
+
     pub(super) fn add(&mut self, key: &OpKey, call: &Call, origin: Origin<'a>) {
         let kind = Kind {
             full_name: origin.full_name,
@@ -124,18 +128,8 @@ pub(super) struct Details {
 }
 
 impl Details {
-    /// Keeps the details of those ops that still have a series.
-    pub(super) fn add(
-        &mut self,
-        seen: Seen<'_>,
-        gpus: &BTreeMap<u32, GpuProperties>,
-        has_series: impl Fn(&OpKey) -> bool,
-    ) {
-        for (kind, alike) in seen
-            .0
-            .into_iter()
-            .filter(|(_, alike)| has_series(&alike.key))
-        {
+    pub(super) fn add(&mut self, seen: Seen<'_>, gpus: &BTreeMap<u32, GpuProperties>) {
+        for (kind, alike) in seen.0 {
             let Alike {
                 key,
                 origin,

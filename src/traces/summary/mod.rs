@@ -61,11 +61,12 @@ impl Summary {
                 self.without_geometry +=
                     u64::from(key.event_type == EventType::Kernel && call.launch.is_none());
             }
-            self.series.record(placed.event, placed.in_step);
+            if self.series.record(placed.event, placed.in_step) {
+                seen.retain(|key| self.series.has(key));
+            }
         });
         self.series.end_recording();
-        self.details
-            .add(seen, &recording.gpus, |key| self.series.has(key));
+        self.details.add(seen, &recording.gpus);
         self.gpus.end_recording(timeline);
 
         for (&(kernel, gpu, counter), more) in &recording.counters {

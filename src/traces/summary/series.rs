@@ -30,7 +30,8 @@ impl Series {
         }
     }
 
-    pub(super) fn record(&mut self, mut event: Event, in_step: bool) {
+    /// Returns whether it folded other ops into the overflow to make room.
+    pub(super) fn record(&mut self, mut event: Event, in_step: bool) -> bool {
         if let Event::Op(key, _) | Event::Ops(key, _) = &event {
             let is_in_step = in_step || key.phase != Phase::None;
             let totals = if is_in_step {
@@ -44,14 +45,16 @@ impl Series {
                 > self.max_series.saturating_add(SPARE / 2)
             {
                 self.keep_longest();
+                return true;
             }
-            return;
+            return false;
         }
         let is_full = self.others.len() - self.others.ops.len() >= self.max_series;
         if is_full && !self.others.has_series_of(&event) {
             event.fold_into_overflow();
         }
         self.others.record(event, UNIX_EPOCH);
+        false
     }
 
     /// Ranks that share a GPU's index are seldom on one card, so their memory does not add up.

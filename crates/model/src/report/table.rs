@@ -125,7 +125,7 @@ impl fmt::Display for Table {
     }
 }
 
-/// A name that is too long first loses the hash at its end, unless only that tells it from another.
+/// A name loses the hash at its end, unless only that tells it from another that is shown.
 fn drop_fingerprints(lines: &mut [Vec<String>], column: usize, width: usize) {
     let bare = |name: &str| match name.rsplit_once('~') {
         Some((stem, hash)) if hash.len() == 8 && hash.bytes().all(|b| b.is_ascii_hexdigit()) => {
@@ -138,7 +138,7 @@ fn drop_fingerprints(lines: &mut [Vec<String>], column: usize, width: usize) {
         names.entry(bare(name)).or_default().insert(name.clone());
     }
     for name in lines.iter_mut().map(|line| &mut line[column]) {
-        if name.width() > width && names[&bare(name)].len() == 1 {
+        if names[&bare(name)].len() == 1 {
             *name = bare(name);
         }
     }
@@ -162,18 +162,22 @@ fn elide(text: &str, width: usize) -> String {
     format!("{}…{}", &text[..start], &text[end..])
 }
 
-/// Sentences for a terminal, which wrap at the formatter's width.
+/// Sentences for a terminal, which wrap at the formatter's width. After `- ` they are indented.
 #[derive(Debug)]
 pub struct Paragraph<'a>(pub &'a str);
 
 impl fmt::Display for Paragraph<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = f.width().unwrap_or(DEFAULT_WIDTH).max(MIN_TEXT_WIDTH);
+        let indent = if self.0.starts_with("- ") { "  " } else { "" };
         let mut line = String::new();
-        for word in printable(self.0).split(' ').map(|word| elide(word, width)) {
+        for word in printable(self.0)
+            .split(' ')
+            .map(|word| elide(word, width - indent.len()))
+        {
             if !line.is_empty() && line.width() + word.width() > width {
                 writeln!(f, "{}", line.trim_end())?;
-                line.clear();
+                line = indent.into();
             }
             line.extend([&word, " "]);
         }

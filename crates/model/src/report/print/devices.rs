@@ -230,7 +230,7 @@ impl Report {
         let mut gaps = Vec::from_iter(
             reasons
                 .into_iter()
-                .map(|why| format!("Where occupancy is missing, {why}.")),
+                .map(|why| format!("Launches without an occupancy figure: {why}.")),
         );
         if self.gpus.iter().any(|row| row.recordings > Some(1)) {
             gaps.push(

@@ -39,7 +39,9 @@ fn paragraphs(texts: &[String], f: &mut fmt::Formatter<'_>) -> fmt::Result {
     if !texts.is_empty() {
         writeln!(f)?;
     }
-    texts.iter().try_for_each(|text| Paragraph(text).fmt(f))
+    texts
+        .iter()
+        .try_for_each(|text| Paragraph(&format!("- {text}")).fmt(f))
 }
 
 impl Report {
