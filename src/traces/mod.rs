@@ -6,8 +6,10 @@ mod event_log;
 mod input;
 mod json;
 mod kineto;
+mod nsight;
 pub(crate) mod recording;
 pub(crate) mod replay;
+mod rocprof;
 pub(crate) mod summary;
 pub(crate) mod timeline;
 
@@ -35,6 +37,7 @@ pub(crate) fn read(paths: &[PathBuf], mut visit: impl FnMut(Timeline)) -> Result
 
     // Whether each file that has been seen is a trace.
     let mut seen = HashMap::new();
+    let mut rocprof = rocprof::Runs::default();
     for (path, files) in paths.iter().zip(&listed) {
         let mut skipped = Vec::new();
         for file in files {
@@ -44,7 +47,7 @@ pub(crate) fn read(paths: &[PathBuf], mut visit: impl FnMut(Timeline)) -> Result
                 .get(&file.identity)
                 .is_none_or(|&is_trace: &bool| is_named && !is_trace)
             {
-                let result = read_file(&file.path, &progress, &mut visit);
+                let result = read_file(&file.path, &progress, &mut rocprof, &mut visit);
                 seen.insert(&file.identity, result.is_ok());
                 match result {
                     Err(cause) if !is_named && cause.is_unrelated() => {
@@ -60,20 +63,25 @@ pub(crate) fn read(paths: &[PathBuf], mut visit: impl FnMut(Timeline)) -> Result
             return Err(Cause::NoTraces.at(path));
         }
     }
-    Ok(())
+    rocprof.finish(&progress, &mut visit)
 }
 
 /// Picks the reader by what the file holds, whatever it is called.
 fn read_file(
     path: &Path,
     progress: &ProgressBar,
+    rocprof: &mut rocprof::Runs,
     visit: &mut impl FnMut(Recording),
 ) -> Result<(), Cause> {
     let input = Input::open(path, progress)?;
     match input.format()? {
         Format::Json if event_log::recognises(input.head()) => event_log::read(input, visit)?,
+        Format::Json if rocprof::recognises(input.head()) => {
+            rocprof.read_json(path, input, visit)?
+        }
         Format::Json => visit(kineto::read(input)?),
-        Format::Sqlite | Format::Other => return Err(Cause::Unknown),
+        Format::Sqlite => visit(nsight::read(path, input, progress)?),
+        Format::Other => rocprof.add_csv(path, input)?,
     }
     Ok(())
 }
