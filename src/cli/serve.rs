@@ -1,6 +1,6 @@
 //! `inferometer serve`: the exporter as a process of its own.
 
-use std::{env, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{env, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -20,6 +20,10 @@ const TOKEN_VARIABLE: &str = "INFEROMETER_TOKEN";
 pub(super) struct Serve {
     #[command(flatten)]
     exporter: ExporterFlags,
+
+    /// How long the series of a silent sender are kept, such as 90s or 2h, or "off" for ever
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = ttl)]
+    series_ttl: Ttl,
 
     /// Where to take OTLP/gRPC, or "off"
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4317")]
@@ -46,9 +50,13 @@ pub(super) struct Serve {
     config: Option<PathBuf>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+struct Ttl(Option<Duration>);
+
 impl Serve {
     pub(super) fn run(self) -> Result<ExitCode, Failure> {
-        (self.exporter).run(|store, outputs| self.start_ingest(store, outputs))?;
+        let ttl = self.series_ttl.0;
+        (self.exporter).run(ttl, |store, outputs| self.start_ingest(store, outputs))?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -119,6 +127,16 @@ impl Serve {
                 (WebConfig::load_tls(path).map(Some)).map_err(blame("--otlp-tls-config"))
             }
         }
+    }
+}
+
+fn ttl(value: &str) -> Result<Ttl, &'static str> {
+    if is_off(value) {
+        return Ok(Ttl(None));
+    }
+    match humantime::parse_duration(value.trim()) {
+        Ok(ttl) if ttl >= Duration::from_secs(1) => Ok(Ttl(Some(ttl))),
+        _ => Err("give a time of a second or more with its unit, such as 90s or 15m, or off"),
     }
 }
 
