@@ -132,6 +132,8 @@ pub(crate) struct Recording {
     pub(crate) memory: Vec<MemoryChange>,
     /// Events that need no analysis, such as a recorder's tokens, each with its end.
     pub(crate) ready: Vec<(i64, Event)>,
+    /// When the first of those began.
+    pub(crate) ready_since: Option<i64>,
     /// What the file lacks, in sentences for the report.
     pub(crate) notes: BTreeSet<String>,
     /// Events that were left out, by reason.
@@ -166,12 +168,7 @@ impl Recording {
         if let Some(mark) = StepMark::parse(event.name).filter(|_| !is_call) {
             return self.marks.push(MarkRecord { time, thread, mark });
         }
-        // Folding twice changes nothing, so a name that is known already needs none.
-        let known = self
-            .names
-            .get_index_of(event.name)
-            .map(|name| name as NameId);
-        let name = known.unwrap_or_else(|| self.name(&fold(event.name)));
+        let name = self.name(&fold(event.name));
         self.host.push(HostRecord {
             time,
             correlation,
@@ -180,14 +177,6 @@ impl Recording {
             role,
             failed,
         });
-    }
-
-    /// Adds a step that the file states as one, and not by the name of a range.
-    pub(crate) fn add_step(&mut self, process: u64, thread: u64, time: Interval, mark: StepMark) {
-        if self.admits(time) {
-            let thread = intern(&mut self.threads, &(process, thread), |&key| key);
-            self.marks.push(MarkRecord { time, thread, mark });
-        }
     }
 
     pub(crate) fn add_work(&mut self, work: Work<'_>) {
@@ -263,6 +252,12 @@ impl Recording {
 }
 
 impl Role {
+    /// The role of an NVTX or ROCTx range. PyTorch's `emit_nvtx` makes one of each op.
+    pub(crate) fn of_range(name: &str) -> Self {
+        let is_op = name.starts_with("aten::") || name.contains(", op_id = ");
+        if is_op { Self::Op } else { Self::Range }
+    }
+
     /// The role of a CUDA, HIP or HSA call, by its name.
     pub(crate) fn of_call(name: &str) -> Self {
         let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));

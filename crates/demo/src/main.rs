@@ -43,13 +43,17 @@ fn run(options: &Options) -> Result<()> {
             .with_model(&checkpoint.name()),
     );
     let signals = Signals::new([SIGUSR1])?;
-    let exporter = inferometer::embed(&options.listen)?;
-    let event_log = options.event_log.as_deref().map(open_log).transpose()?;
-    writeln!(
-        stdout(),
-        "metrics: http://{}/metrics",
-        exporter.local_addr()
-    )?;
+    let exporter = if options.send {
+        recorder::start();
+        None
+    } else {
+        Some(inferometer::embed(&options.listen)?)
+    };
+    let event_log = open_log(options).transpose()?;
+    if let Some(exporter) = &exporter {
+        let address = exporter.local_addr();
+        writeln!(stdout(), "metrics: http://{address}/metrics")?;
+    }
 
     let slowdown = options.slow_op.map(|op| {
         eprintln!("`kill -USR1 {}` slows {op} down, and back", process::id());
@@ -77,14 +81,17 @@ fn run(options: &Options) -> Result<()> {
     } else {
         writeln!(stdout(), "\n{report}")?;
     }
-    exporter.shutdown();
-    logged.context("--event-log is incomplete")
+    if let Some(exporter) = exporter {
+        exporter.shutdown();
+    }
+    logged.context("the event log is incomplete")
 }
 
-fn open_log(path: &Path) -> io::Result<EventLog> {
-    match path.to_str() {
-        Some("-") => EventLog::to_stderr(),
-        _ => EventLog::to_file(path),
+fn open_log(options: &Options) -> Option<io::Result<EventLog>> {
+    match &options.event_log {
+        Some(path) if path == Path::new("-") => Some(EventLog::to_stderr()),
+        Some(path) => Some(EventLog::to_file(path)),
+        None => options.trace.as_ref().map(EventLog::to_trace_file),
     }
 }
 
@@ -147,7 +154,7 @@ impl Controls {
 
     fn wait_for_stop(&mut self) {
         if !self.stopping {
-            eprintln!("still serving /metrics; Ctrl-C prints the report");
+            eprintln!("the metrics stay up; Ctrl-C prints the report");
         }
         while !self.stopping {
             self.signals.wait().for_each(|signal| self.obey(signal));

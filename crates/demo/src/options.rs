@@ -17,6 +17,10 @@ pub struct Options {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
     pub listen: String,
 
+    /// Send to `inferometer serve` at INFEROMETER_ENDPOINT, and open no port
+    #[arg(long, conflicts_with = "listen")]
+    pub send: bool,
+
     /// A folder with config.json, tokenizer.json and model.safetensors
     /// [default: download SmolLM2-135M-Instruct]
     #[arg(long, value_name = "FOLDER")]
@@ -37,6 +41,10 @@ pub struct Options {
     /// Append every event to this file, or with `-` to stderr
     #[arg(long, value_name = "FILE")]
     pub event_log: Option<PathBuf>,
+
+    /// Write every event to this file, as a trace for Perfetto and `inferometer report`
+    #[arg(long, value_name = "FILE", conflicts_with = "event_log")]
+    pub trace: Option<PathBuf>,
 
     /// Print the report as one line of JSON
     #[arg(long)]

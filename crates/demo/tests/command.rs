@@ -165,6 +165,19 @@ fn the_event_log_has_a_line_for_each_run_of_an_op() {
 }
 
 #[test]
+fn the_trace_is_whole_json_with_a_span_for_each_run_of_an_op() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let mut demo = Demo::start(&["--requests=2", "--trace", trace.path().to_str().unwrap()]);
+    let totals = demo.totals();
+    demo.signal("TERM");
+    demo.finish();
+
+    let events: Vec<serde_json::Value> = serde_json::from_reader(trace).unwrap();
+    let lm_heads = (events.iter()).filter(|event| event["ph"] == "X" && event["name"] == "lm_head");
+    assert_eq!(lm_heads.count() as u64, totals.output_tokens);
+}
+
+#[test]
 fn a_folder_that_lacks_a_file_is_refused_with_its_name() {
     let error = error_of(command().args(["--model", TINY]));
     assert!(error.contains("tiny/tokenizer.json"), "{error}");

@@ -1,4 +1,4 @@
-//! The event log as JSON Lines.
+//! What the event log says of each event, and its form as JSON Lines.
 
 use std::io::{self, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -11,12 +11,13 @@ use crate::clock::Ticks;
 use crate::registry::{self, Series};
 
 /// Fields and kinds of event may be added within a version, and none changes its meaning.
-const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 1;
 
 /// Both clocks at one moment.
+#[derive(Clone, Copy)]
 pub(super) struct WallClock {
     ticks: Ticks,
-    unix_nanos: u64,
+    pub(super) unix_nanos: u64,
 }
 
 impl WallClock {
@@ -39,27 +40,31 @@ impl WallClock {
 }
 
 #[derive(Default, Serialize)]
-struct Line<'a> {
-    end_unix_nanos: u64,
-    event: &'static str,
+pub(super) struct Line<'a> {
+    pub(super) end_unix_nanos: u64,
+    pub(super) event: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    name: Option<&'a str>,
+    pub(super) name: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    provider: Option<&'a str>,
     #[serde(flatten)]
     op: Option<OpFields<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    phase: Option<Phase>,
+    pub(super) phase: Option<Phase>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    thread: Option<u32>,
+    pub(super) thread: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    duration_nanos: Option<u64>,
+    pub(super) duration_nanos: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    self_nanos: Option<u64>,
+    pub(super) self_nanos: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     batch_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tokens: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     failed: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,7 +91,17 @@ pub(super) fn write_header(out: &mut impl Write) -> io::Result<()> {
     )
 }
 
-pub(super) fn write(out: &mut impl Write, record: &Record, clock: &WallClock) -> io::Result<()> {
+/// The line that stands for `count` events for which the queue had no room.
+pub(super) fn missed(count: u64, clock: &WallClock) -> Line<'static> {
+    Line {
+        end_unix_nanos: clock.at(Ticks::now()),
+        event: "missed",
+        count: Some(count),
+        ..Line::default()
+    }
+}
+
+pub(super) fn describe<'a>(record: &'a Record, clock: &WallClock) -> Option<Line<'a>> {
     let sample = &record.sample;
     let mut line = Line {
         end_unix_nanos: clock.at(record.end),
@@ -123,23 +138,37 @@ pub(super) fn write(out: &mut impl Write, record: &Record, clock: &WallClock) ->
         }
         Series::Latency(key) => {
             line.tokens = sample.amount;
-            (line.event, line.name, line.error_type) = match key {
-                Latency::Stage(name) => ("stage", Some(&**name), None),
-                Latency::InterToken => ("tokens", None, None),
-                Latency::FirstToken(of) => ("first_token", of.name.as_deref(), None),
-                Latency::Request(of, error) => ("request", of.name.as_deref(), error.as_deref()),
-                // Derived from the lines above.
-                _ => return Ok(()),
+            let operation;
+            (line.event, operation) = match key {
+                Latency::Stage(name) => {
+                    line.name = Some(name);
+                    ("stage", None)
+                }
+                Latency::InterToken => ("tokens", None),
+                Latency::FirstToken(of) => ("first_token", Some(of)),
+                Latency::PerOutputToken(of) => ("per_output_token", Some(of)),
+                Latency::Request(of, error) => {
+                    line.error_type = error.as_deref();
+                    ("request", Some(of))
+                }
+                _ => return None,
             };
+            if let Some(of) = operation {
+                (line.name, line.provider) = (of.name.as_deref(), of.provider.as_deref());
+            }
         }
         Series::Counter(Counter::Tokens(_)) => {
             (line.event, line.tokens) = ("prompt", sample.amount)
         }
-        Series::Counter(_) => return Ok(()),
+        Series::Counter(_) => return None,
     }
+    Some(line)
+}
+
+pub(super) fn write(out: &mut impl Write, line: &Line<'_>) -> io::Result<()> {
     // One write a line, so that the buffer empties only between lines and others' output on the
     // same stream cannot land inside one.
-    let mut bytes = serde_json::to_vec(&line)?;
+    let mut bytes = serde_json::to_vec(line)?;
     bytes.push(b'\n');
     out.write_all(&bytes)
 }

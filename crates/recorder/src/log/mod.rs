@@ -1,10 +1,11 @@
 //! The event log: callers drop records into a bounded queue, and a thread of its own writes them.
 
 mod lines;
+mod trace;
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, ErrorKind, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, mpsc};
 use std::{path::Path, process, time::Duration};
 
@@ -17,6 +18,7 @@ use crate::clock::{self, Ticks};
 use crate::registry::Slot;
 use crate::switch::Flag;
 use crate::{os, thread};
+use trace::Trace;
 
 const MAX_NOTE: usize = 200;
 const QUEUE_LEN: usize = 16_384;
@@ -43,7 +45,19 @@ pub(crate) struct Record {
 
 pub(crate) struct Queue {
     records: ArrayQueue<Record>,
+    /// Records that found no room, and that the log has not yet owned up to.
+    missed: AtomicU64,
     closed: AtomicBool,
+}
+
+impl Queue {
+    fn push(&self, record: Record) -> bool {
+        let has_room = self.records.push(record).is_ok();
+        if !has_room {
+            self.missed.fetch_add(1, Ordering::Relaxed);
+        }
+        has_room
+    }
 }
 
 static OPEN: RwLock<Option<Arc<Queue>>> = RwLock::new(None);
@@ -83,15 +97,12 @@ pub(crate) fn push_memory(slot: Slot, kind: Kind, bytes: u64) {
 
 fn offer(record: Record) {
     let open = OPEN.try_read();
-    if !open.is_ok_and(|open| {
-        open.as_ref()
-            .is_none_or(|queue| queue.records.push(record).is_ok())
-    }) {
+    if !open.is_ok_and(|open| open.as_ref().is_none_or(|queue| queue.push(record))) {
         thread::count_drops(DropReason::EventLogFull, 1);
     }
 }
 
-/// Writes each event as a line of JSON, until it is closed or dropped. One log is open at a time.
+/// Writes each event as JSON, until it is closed or dropped. One log is open at a time.
 ///
 /// Recording never waits for it. When 16,384 events are waiting to be written, further ones are
 /// left out of the log and counted as dropped; they still reach every total.
@@ -117,16 +128,22 @@ impl EventLog {
     /// # Errors
     /// If the file cannot be opened, or a log is open already.
     pub fn to_file(path: impl AsRef<Path>) -> io::Result<Self> {
-        let path = path.as_ref();
-        let file = OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(path)
-            .map_err(|error| {
-                let message = format!("{}: cannot open the event log: {error}", path.display());
-                io::Error::new(error.kind(), message)
-            })?;
-        Self::to_writer(file)
+        Self::to_writer(open_file(path.as_ref(), OpenOptions::new().append(true))?)
+    }
+
+    /// Writes a trace that Perfetto opens and `inferometer report` reads, in place of any file at
+    /// `path`.
+    ///
+    /// # Errors
+    /// If the file cannot be created, or a log is open already.
+    pub fn to_trace_file(path: impl AsRef<Path>) -> io::Result<Self> {
+        // The file may be the open log's own, so it is emptied only once that is ruled out.
+        if lock().is_some() {
+            return Err(busy());
+        }
+        let file = open_file(path.as_ref(), OpenOptions::new().write(true).truncate(true))?;
+        clock::calibrate();
+        Self::start(file, Some(Trace::new()))
     }
 
     /// Logs to `writer`.
@@ -135,19 +152,23 @@ impl EventLog {
     /// If a log is open already.
     pub fn to_writer(writer: impl Write + Send + 'static) -> io::Result<Self> {
         clock::calibrate();
+        Self::start(writer, None)
+    }
+
+    fn start(writer: impl Write + Send + 'static, trace: Option<Trace>) -> io::Result<Self> {
         let mut open = lock();
         if open.is_some() {
-            let message = "an event log is open already; close it first";
-            return Err(io::Error::new(ErrorKind::ResourceBusy, message));
+            return Err(busy());
         }
         let queue = Arc::new(Queue {
             records: ArrayQueue::new(QUEUE_LEN),
+            missed: 0.into(),
             closed: false.into(),
         });
         let (done, outcome) = mpsc::channel();
         let source = Arc::clone(&queue);
         os::spawn("inferometer-log", move || {
-            _ = done.send(write_until_closed(&source, writer))
+            _ = done.send(write_until_closed(&source, writer, trace))
         })?;
         *open = Some(queue);
         Flag::Log.set();
@@ -192,16 +213,47 @@ impl Drop for EventLog {
     }
 }
 
+fn busy() -> io::Error {
+    let message = "an event log is open already; close it first";
+    io::Error::new(ErrorKind::ResourceBusy, message)
+}
+
+fn open_file(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    options.create(true).open(path).map_err(|error| {
+        let message = format!("{}: cannot open the event log: {error}", path.display());
+        io::Error::new(error.kind(), message)
+    })
+}
+
 /// After an error the queue stays full, so that later events count as dropped.
-fn write_until_closed(queue: &Queue, writer: impl Write) -> io::Result<()> {
+fn write_until_closed(
+    queue: &Queue,
+    writer: impl Write,
+    mut trace: Option<Trace>,
+) -> io::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, writer);
-    lines::write_header(&mut out)?;
+    match &trace {
+        Some(trace) => trace.write_header(&mut out)?,
+        None => lines::write_header(&mut out)?,
+    }
     loop {
         let closed = queue.closed.load(Ordering::Acquire);
-        let now = lines::WallClock::now();
+        let clock = trace
+            .as_ref()
+            .map_or_else(lines::WallClock::now, |trace| trace.clock);
+        let mut write = |line: lines::Line<'_>| match &mut trace {
+            Some(trace) => trace.write(&mut out, &line),
+            None => lines::write(&mut out, &line),
+        };
         // At most one queue's worth, so that the wall clock is read afresh and the file flushed.
         for record in std::iter::from_fn(|| queue.records.pop()).take(QUEUE_LEN) {
-            lines::write(&mut out, &record, &now)?;
+            lines::describe(&record, &clock).map_or(Ok(()), &mut write)?;
+        }
+        if let missed @ 1.. = queue.missed.swap(0, Ordering::Relaxed) {
+            write(lines::missed(missed, &clock))?;
+        }
+        if closed && trace.is_some() {
+            Trace::write_footer(&mut out)?;
         }
         out.flush()?;
         if closed {

@@ -82,7 +82,14 @@ fn a_stalled_log_blocks_nobody_and_counts_what_it_misses() {
     log.close().unwrap();
 
     let report = recorder::report();
-    let written = fs::read_to_string(&file).unwrap().lines().count() as u64 - 1;
+    let text = fs::read_to_string(&file).unwrap();
+    let lines: Vec<Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+    let of = |kind: &'static str| lines.iter().filter(move |line| line["event"] == kind);
+    let written = of("op").count() as u64;
+    let missed: u64 = of("missed")
+        .map(|line| line["count"].as_u64().unwrap())
+        .sum();
+    assert_eq!(missed, report.dropped["event_log_full"]);
     assert_eq!(row(&report, "flood").duration.count, 40_000);
     assert_eq!(written + report.dropped["event_log_full"], 40_000);
 }
@@ -100,4 +107,55 @@ fn a_log_that_cannot_be_written_says_why() {
 
     let full_disk = EventLog::to_writer(io::Cursor::new([0; 8])).unwrap();
     assert_eq!(full_disk.close().unwrap_err().kind(), ErrorKind::WriteZero);
+}
+
+#[test]
+fn a_trace_nests_spans_on_their_thread_and_gives_what_may_overlap_its_own_rows() {
+    let _turn = fresh();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "x".repeat(10_000)).unwrap();
+    let log = EventLog::to_trace_file(&file).unwrap();
+    host_op("outer").time(|| host_op("in\"ner").time(|| ()));
+    host_op("earlier").record(60_000 * MS);
+    recorder::instant("evicted", "");
+    log.close().unwrap();
+
+    let events: Vec<Value> = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let rows = Vec::from_iter(
+        events
+            .iter()
+            .map(|event| text(&event["ph"]) + " " + &text(&event["name"])),
+    );
+    assert_eq!(
+        rows,
+        [
+            "M inferometer",
+            "X in\"ner",
+            "X outer",
+            "b earlier",
+            "e earlier",
+            "i evicted"
+        ]
+    );
+    assert_eq!(events[0]["args"]["inferometer_events"], 1);
+
+    let micros = |event: usize, field| events[event][field].as_f64().unwrap();
+    assert!(micros(2, "ts") <= micros(1, "ts"));
+    assert!(micros(1, "ts") + micros(1, "dur") <= micros(2, "ts") + micros(2, "dur"));
+    assert_eq!((micros(4, "ts") - micros(3, "ts")).round(), 60e6);
+    assert_eq!(events[3]["id2"], events[4]["id2"]);
+}
+
+#[test]
+fn a_trace_that_is_refused_leaves_its_file_alone() {
+    let _turn = fresh();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "kept").unwrap();
+    let _log = EventLog::to_writer(io::sink()).unwrap();
+    assert_eq!(
+        EventLog::to_trace_file(&file).unwrap_err().kind(),
+        ErrorKind::ResourceBusy
+    );
+    assert_eq!(fs::read_to_string(&file).unwrap(), "kept");
 }
