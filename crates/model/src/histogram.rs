@@ -219,6 +219,9 @@ impl Histogram {
     /// The observation of rank ⌈`q` × count⌉, within 4.4% for ops and 2.2% for the rest.
     pub fn quantile(&self, q: f64) -> Option<Duration> {
         let rank = ((q * self.count as f64).ceil() as u64).clamp(1, self.count.max(1));
+        if rank == self.count {
+            return self.max();
+        }
         let mut seen = 0u64;
         let (cell, _) = self.cells().find(|&(_, count)| {
             seen = seen.saturating_add(count);

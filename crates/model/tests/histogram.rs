@@ -115,6 +115,12 @@ fn the_longest_duration_counts_and_a_longer_one_does_not() {
 }
 
 #[test]
+fn the_top_rank_is_the_maximum_itself() {
+    let few = histogram(Layout::Op, &[1_000_000, 1_060_000]);
+    assert_eq!(few.quantile(0.99), Some(Duration::from_micros(1060)));
+}
+
+#[test]
 fn tokens_that_arrive_together_share_the_gap() {
     let mut histogram = Histogram::new(Layout::Token);
     histogram.observe(Duration::from_millis(100), 3);
