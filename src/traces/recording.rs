@@ -260,7 +260,12 @@ impl Role {
 
     /// The role of a CUDA, HIP or HSA call, by its name.
     pub(crate) fn of_call(name: &str) -> Self {
-        let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        // On short names `contains` compares in full at every place, which is slow.
+        let has_part = |part: &[u8]| {
+            let mut windows = name.as_bytes().windows(part.len());
+            windows.any(|window| window[0] == part[0] && window == part)
+        };
+        let has = |parts: &[&str]| parts.iter().any(|part| has_part(part.as_bytes()));
         Self::Call(if has(&["Synchronize", "signal_wait"]) {
             EventType::Sync
         } else if has(&["Malloc", "MemAlloc", "HostAlloc", "_allocate"]) {

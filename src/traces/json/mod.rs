@@ -1,16 +1,18 @@
 //! Walks a JSON document of any size, and hands its small parts to serde from a bounded buffer.
 
 mod scalar;
+mod scanner;
 #[cfg(test)]
 mod tests;
 
-use std::io::Read;
+use std::{io::Read, ops::Range};
 
 use indicatif::HumanBytes;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
 use super::error::Cause;
-pub(super) use scalar::{Bytes, Scalar};
+pub(super) use scalar::Scalar;
+pub(super) use scanner::Scanner;
 
 /// The longest value that is read in one piece, such as an event.
 const MAX_VALUE_BYTES: usize = 8 << 20;
@@ -64,9 +66,8 @@ impl<'r> Stream<'r> {
     }
 
     pub(super) fn value<'a, T: Deserialize<'a>>(&'a mut self) -> Result<T, Cause> {
-        self.peek()?;
-        let end = self.buffer.len().min(self.next + self.max_value_bytes + 1);
-        let window = &self.buffer[self.next..end];
+        let window = self.window()?;
+        let window = &self.buffer[window];
         let mut values = serde_json::Deserializer::from_slice(window).into_iter();
         match values.next() {
             Some(Ok(value)) if values.byte_offset() <= self.max_value_bytes => {
@@ -74,11 +75,30 @@ impl<'r> Stream<'r> {
                 Ok(value)
             }
             Some(Err(error)) if !ran_out(&error, window) => Err(self.explain(&error)),
-            _ if window.len() <= self.max_value_bytes => Err(self.truncated()),
-            _ => Err(self.invalid(format!(
-                "a single value is longer than {}",
-                HumanBytes(self.max_value_bytes as u64)
-            ))),
+            _ => Err(self.unfinished()),
+        }
+    }
+
+    /// Like [`Self::value`], where speed matters or the JSON may be sloppy.
+    pub(super) fn scan<'a>(
+        &'a mut self,
+        read: impl FnOnce(&mut Scanner<'a>) -> Option<()>,
+    ) -> Result<(), Cause> {
+        let window = self.window()?;
+        let mut scanner = Scanner {
+            text: &self.buffer[window],
+            at: 0,
+        };
+        match (read(&mut scanner), scanner.text.get(scanner.at)) {
+            (Some(()), _) if scanner.at <= self.max_value_bytes => {
+                self.next += scanner.at;
+                Ok(())
+            }
+            (None, Some(byte)) => {
+                let what = format!("unexpected `{}`", byte.escape_ascii());
+                Err(self.invalid_at(self.next + scanner.at, what))
+            }
+            _ => Err(self.unfinished()),
         }
     }
 
@@ -87,7 +107,7 @@ impl<'r> Stream<'r> {
         match self.peek()? {
             Some(b'{') => self.object(|stream, _| stream.skip()),
             Some(b'[') => self.array(Self::skip),
-            _ => self.value().map(|IgnoredAny| ()),
+            _ => self.scan(|scanner| scanner.value().map(drop)),
         }
     }
 
@@ -138,6 +158,21 @@ impl<'r> Stream<'r> {
         self.invalid_at(index, what.chars().take(200).collect())
     }
 
+    /// Where in the buffer the next value must lie, and a byte more to show that it has ended.
+    fn window(&mut self) -> Result<Range<usize>, Cause> {
+        self.peek()?;
+        Ok(self.next..self.buffer.len().min(self.next + self.max_value_bytes + 1))
+    }
+
+    /// Why the next value does not end within its window.
+    fn unfinished(&self) -> Cause {
+        if self.buffer.len() - self.next <= self.max_value_bytes {
+            return self.truncated();
+        }
+        let limit = HumanBytes(self.max_value_bytes as u64);
+        self.invalid(format!("a single value is longer than {limit}"))
+    }
+
     fn list(
         &mut self,
         open: u8,
@@ -177,7 +212,7 @@ impl<'r> Stream<'r> {
     fn refill(&mut self) -> Result<(), Cause> {
         self.passed = self.position(self.next);
         self.buffer.drain(..std::mem::take(&mut self.next));
-        let room = 2 * self.max_value_bytes - self.buffer.len();
+        let room = 3 * self.max_value_bytes - self.buffer.len();
         let read = self
             .source
             .by_ref()

@@ -1,4 +1,5 @@
 use proptest::{collection, prelude::*, test_runner::RngSeed};
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 use super::*;
@@ -34,6 +35,18 @@ fn parse(text: &[u8]) -> Result<Value, Cause> {
     let mut stream = stream(text);
     let value = walk(&mut stream)?;
     stream.end().map(|()| value)
+}
+
+fn scan(scanner: &mut Scanner) -> Option<Value> {
+    let mut members = Map::new();
+    match scanner.peek()? {
+        b'{' => scanner.object(|scanner, key| {
+            scan(scanner).map(|value| _ = members.insert(Scalar(key).text().into(), value))
+        })?,
+        b'"' => return Some(scanner.value()?.text().into()),
+        _ => return serde_json::from_slice(scanner.value()?.0).ok(),
+    }
+    Some(members.into())
 }
 
 fn document() -> impl Strategy<Value = Vec<u8>> {
@@ -72,9 +85,18 @@ proptest! {
     }
 
     #[test]
+    fn a_scan_finds_what_serde_json_finds(text in document()) {
+        let mut found = Vec::new();
+        let each = |stream: &mut Stream| stream.scan(|scanner| scan(scanner).map(|value| found.push(value)));
+        Stream::new(&text[..]).array(each).unwrap();
+        prop_assert_eq!(found, serde_json::from_slice::<Vec<Value>>(&text).unwrap());
+    }
+
+    #[test]
     fn a_document_cut_anywhere_is_said_to_end_early(text in document(), cut: prop::sample::Index) {
         let text = &text[..cut.index(text.len())];
-        for error in [parse(text).unwrap_err(), stream(text).skip().unwrap_err()] {
+        let scanned = Stream::new(text).array(|stream| stream.scan(|scanner| scan(scanner).map(drop)));
+        for error in [parse(text).unwrap_err(), stream(text).skip().unwrap_err(), scanned.unwrap_err()] {
             let length = text.len() as u64;
             prop_assert!(matches!(error, Cause::TruncatedJson(at) if at == length), "{error}");
         }
@@ -87,7 +109,10 @@ proptest! {
         byte in prop::sample::select(b"\"\\[]{},:0-.e \n\0\xff".as_slice()),
     ) {
         *at.get_mut(&mut text) = byte;
-        match (parse(&text), serde_json::from_slice::<Value>(&text)) {
+        let strict = serde_json::from_slice::<Value>(&text);
+        let scanned = Stream::new(&text[..]).scan(|scanner| scanner.value().map(drop));
+        prop_assert!(scanned.is_ok() || strict.is_err());
+        match (parse(&text), strict) {
             (Ok(ours), Ok(theirs)) => prop_assert_eq!(ours, theirs),
             (Ok(_), Err(theirs)) => prop_assert!(theirs.to_string().starts_with("trailing comma"), "{theirs}"),
             (Err(ours), Ok(_)) => prop_assert!(ours.to_string().contains("longer than"), "{ours}"),
@@ -98,7 +123,7 @@ proptest! {
     #[test]
     fn every_nanosecond_survives_being_written_as_microseconds(nanos in 0..i64::MAX) {
         for text in [format!("{}.{:03}", nanos / 1000, nanos % 1000), format!("{nanos}e-3")] {
-            prop_assert_eq!(Scalar(&text).nanos(), Some(nanos));
+            prop_assert_eq!(Scalar(text.as_bytes()).nanos(), Some(nanos));
         }
     }
 }
@@ -119,7 +144,7 @@ fn microseconds_are_read_in_every_notation() {
         ("", None),
     ];
     for (text, nanos) in cases {
-        assert_eq!(Scalar(text).nanos(), nanos, "{text}");
+        assert_eq!(Scalar(text.as_bytes()).nanos(), nanos, "{text}");
     }
 }
 
@@ -140,10 +165,11 @@ fn an_error_names_its_place_in_the_file_and_not_in_the_buffer() {
 #[test]
 fn values_are_read_up_to_the_limits_and_refused_past_them() {
     let string = |bytes: usize| format!("[\"{}\"]", "a".repeat(bytes - 2));
+    let number = |bytes| format!("[{}]", "1".repeat(bytes));
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     let cases = [
         (string(SMALL), string(SMALL + 1), "longer than 48 B"),
-        ("1".repeat(SMALL), "1".repeat(SMALL * 3), "longer than 48 B"),
+        (number(SMALL), number(SMALL * 4), "longer than 48 B"),
         (
             nested(MAX_DEPTH),
             nested(MAX_DEPTH + 1),

@@ -18,27 +18,47 @@ pub(super) enum Category {
 }
 
 impl Category {
-    /// The capitalised spellings are those of PyTorch 1.
-    pub(super) fn of(category: &[u8], process: &str) -> Self {
-        match category {
-            b"" if process.eq_ignore_ascii_case("CUDA functions") => Self::LegacyDevice,
-            b"cpu_op" | b"Operator" | b"" => Self::Op,
+    /// PyTorch 1 has capitals, and the second spellings.
+    pub(super) fn of(category: &[u8], process: &[u8]) -> Self {
+        let mut lower = [0; 32];
+        let category = category.trim_ascii();
+        let Some(lower) = lower.get_mut(..category.len()) else {
+            return Self::Unknown;
+        };
+        lower.copy_from_slice(category);
+        lower.make_ascii_lowercase();
+        match &*lower {
+            b"" if process.eq_ignore_ascii_case(b"CUDA functions") => Self::LegacyDevice,
+            b"cpu_op" | b"operator" | b"" => Self::Op,
             b"user_annotation" => Self::Annotation,
-            b"kernel" | b"Kernel" => Self::Kernel,
-            b"gpu_memcpy" | b"Memcpy" => Self::Copy,
-            b"gpu_memset" | b"Memset" => Self::Memset,
+            b"kernel" => Self::Kernel,
+            b"gpu_memcpy" | b"memcpy" => Self::Copy,
+            b"gpu_memset" | b"memset" => Self::Memset,
             b"cuda_profiler_range" => Self::Counters,
             // Stack frames would take the self time of the ranges around them.
             b"python_function" => Self::Ignored,
-            // These repeat a host event on the device's rows.
-            b"gpu_user_annotation" | b"cuda_sync" | b"cuda_event" => Self::Ignored,
+            // These lie on a device's rows, but it does no work for them.
+            b"gpu_user_annotation" | b"cuda_sync" | b"xpu_sync" | b"cuda_event" => Self::Ignored,
+            b"graph_event_node" | b"graph_host_node" => Self::Ignored,
             // These are about the profiler itself.
-            b"Trace" | b"overhead" | b"external_correlation" => Self::Ignored,
-            b"Runtime" => Self::Call,
-            _ if category.ends_with(b"_runtime") || category.ends_with(b"_driver") => Self::Call,
+            b"trace" | b"overhead" | b"external_correlation" => Self::Ignored,
+            b"runtime" => Self::Call,
+            _ if lower.ends_with(b"_runtime") || lower.ends_with(b"_driver") => Self::Call,
             _ => Self::Unknown,
         }
     }
+}
+
+/// PyTorch's CUPTI monitor calls every copy `Memcpy`. This is what Kineto would have called it.
+pub(super) fn copy_name([kind, from, to]: &[String; 3]) -> String {
+    let [from, to] = [from, to].map(|memory| {
+        let mut memory = memory.clone();
+        if let Some(initial) = memory.get_mut(..1) {
+            initial.make_ascii_uppercase();
+        }
+        memory
+    });
+    format!("Memcpy {kind} ({from} -> {to})")
 }
 
 /// From `Memcpy HtoD (Pinned -> Device)`, or older ROCm's `CopyHostToDevice`. An `A` is a CUDA

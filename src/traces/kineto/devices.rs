@@ -3,73 +3,63 @@
 use std::collections::BTreeSet;
 
 use inferometer_model::{GpuProperties, Launch, Name, Vendor};
-use serde::{Deserialize, Deserializer};
 
-use crate::traces::json::Bytes;
+use crate::traces::json::Scanner;
 use crate::traces::recording::Recording;
 
-/// An element of `deviceProperties`. The aliases are the spellings of `computeProperties`.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Properties {
+/// An element of `deviceProperties`.
+#[derive(Default)]
+pub(super) struct Listed {
     id: Option<u32>,
-    #[serde(default, deserialize_with = "name")]
-    name: Option<Name>,
-    #[serde(alias = "major")]
-    compute_major: Option<u32>,
-    #[serde(alias = "minor")]
-    compute_minor: Option<u32>,
-    #[serde(alias = "multiProcessorCount")]
-    num_sms: Option<u32>,
-    warp_size: Option<u32>,
-    #[serde(alias = "maxThreadsPerMultiProcessor")]
-    max_threads_per_multiprocessor: Option<u32>,
-    max_threads_per_block: Option<u32>,
-    regs_per_multiprocessor: Option<u32>,
-    regs_per_block: Option<u32>,
-    shared_mem_per_multiprocessor: Option<u32>,
-    /// Only ROCm has this.
-    max_shared_memory_per_multi_processor: Option<u32>,
-    shared_mem_per_block: Option<u32>,
-    shared_mem_per_block_optin: Option<u32>,
+    properties: GpuProperties,
 }
 
-fn name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Name>, D::Error> {
-    let name = Option::<Bytes>::deserialize(deserializer)?;
-    Ok(name
-        .filter(|name| !name.0.is_empty())
-        .map(|name| Name::new(&name.text())))
-}
-
-impl Properties {
-    fn vendor(&self) -> Option<Vendor> {
-        let is_amd = self.max_shared_memory_per_multi_processor.is_some()
-            || self.warp_size == Some(64)
-            || self.name.as_ref().is_some_and(|name| name.contains("AMD"));
-        if is_amd {
-            Some(Vendor::Amd)
-        } else {
-            self.compute_major.map(|_| Vendor::Nvidia)
-        }
-    }
-
-    fn to_model(&self) -> GpuProperties {
-        let mut gpu = GpuProperties::default();
-        gpu.name = self.name.clone();
-        gpu.vendor = self.vendor();
-        gpu.compute_capability = self.compute_major.zip(self.compute_minor);
-        gpu.sm_count = self.num_sms;
-        gpu.warp_size = self.warp_size;
-        gpu.max_threads_per_sm = self.max_threads_per_multiprocessor;
-        gpu.registers_per_sm = self.regs_per_multiprocessor;
-        gpu.shared_memory_per_sm = self
-            .shared_mem_per_multiprocessor
-            .or(self.max_shared_memory_per_multi_processor);
-        gpu.max_threads_per_block = self.max_threads_per_block;
-        gpu.registers_per_block = self.regs_per_block;
-        gpu.shared_memory_per_block = self.shared_mem_per_block;
-        gpu.shared_memory_per_block_optin = self.shared_mem_per_block_optin;
-        gpu
+impl Listed {
+    /// The second spellings are those of the older `computeProperties`.
+    pub(super) fn read(scanner: &mut Scanner) -> Option<Self> {
+        let Self {
+            mut id,
+            properties: mut gpu,
+        } = Self::default();
+        let (mut major, mut minor, mut is_amd) = (None, None, false);
+        scanner.object(|scanner, key| {
+            let value = scanner.value()?;
+            let number = value.integer();
+            match key {
+                b"id" => id = number,
+                b"name" if !matches!(value.0, b"" | b"null") => {
+                    gpu.name = Some(Name::new(&value.text()))
+                }
+                b"computeMajor" | b"major" => major = number,
+                b"computeMinor" | b"minor" => minor = number,
+                b"numSms" | b"multiProcessorCount" => gpu.sm_count = number,
+                b"warpSize" => gpu.warp_size = number,
+                b"maxThreadsPerMultiprocessor" | b"maxThreadsPerMultiProcessor" => {
+                    gpu.max_threads_per_sm = number
+                }
+                b"maxThreadsPerBlock" => gpu.max_threads_per_block = number,
+                b"regsPerMultiprocessor" => gpu.registers_per_sm = number,
+                b"regsPerBlock" => gpu.registers_per_block = number,
+                b"sharedMemPerMultiprocessor" => gpu.shared_memory_per_sm = number,
+                b"maxSharedMemoryPerMultiProcessor" => {
+                    (gpu.shared_memory_per_sm, is_amd) = (number, true)
+                }
+                b"sharedMemPerBlock" => gpu.shared_memory_per_block = number,
+                b"sharedMemPerBlockOptin" => gpu.shared_memory_per_block_optin = number,
+                _ => {}
+            }
+            Some(())
+        })?;
+        is_amd |=
+            gpu.warp_size == Some(64) || gpu.name.as_ref().is_some_and(|name| name.contains("AMD"));
+        gpu.vendor = is_amd
+            .then_some(Vendor::Amd)
+            .or(major.map(|_| Vendor::Nvidia));
+        gpu.compute_capability = major.zip(minor);
+        Some(Self {
+            id,
+            properties: gpu,
+        })
     }
 }
 
@@ -77,18 +67,20 @@ impl Properties {
 ///
 /// ROCm numbers the devices of kernels and copies among all agents, CPUs included, but those of
 /// properties and allocations among the GPUs that the process can see.
-pub(super) fn describe(recording: &mut Recording, listed: &[Properties]) {
+pub(super) fn describe(recording: &mut Recording, listed: &[Listed]) {
     let working = BTreeSet::from_iter(recording.shapes.iter().map(|shape| shape.gpu));
-    let is_rocm = listed.iter().any(|gpu| gpu.vendor() == Some(Vendor::Amd));
+    let is_rocm = listed
+        .iter()
+        .any(|gpu| gpu.properties.vendor == Some(Vendor::Amd));
     let all_alike = listed
         .iter()
-        .all(|gpu| gpu.to_model() == listed[0].to_model());
+        .all(|gpu| gpu.properties == listed[0].properties);
     for &index in &working {
         let own = listed.iter().find(|gpu| !is_rocm && gpu.id == Some(index));
         let properties = own.or(listed.first().filter(|_| all_alike));
         recording
             .gpus
-            .extend(properties.map(|gpu| (index, gpu.to_model())));
+            .extend(properties.map(|gpu| (index, gpu.properties.clone())));
     }
     if is_rocm && !working.is_empty() {
         renumber_memory(recording, &Vec::from_iter(working));

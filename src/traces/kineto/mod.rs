@@ -4,17 +4,18 @@
 mod category;
 mod devices;
 mod event;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashMap;
-use std::io::Read;
+use std::{collections::HashMap, io::Read};
 
 use inferometer_model::{EventType, Launch, Route};
 
 use super::error::Cause;
-use super::json::{Bytes, Stream};
+use super::json::Stream;
 use super::recording::{Host, Interval, MemoryChange, Recording, Role, Work};
 use category::Category;
-use devices::Properties;
+use devices::Listed;
 use event::{Args, Event};
 
 pub(super) fn read(input: impl Read) -> Result<Recording, Cause> {
@@ -36,17 +37,16 @@ struct Reader {
     recording: Recording,
     /// Whether anything so far has shown the JSON to be a trace.
     is_trace: bool,
-    properties: Vec<Properties>,
+    gpus: Vec<Listed>,
     /// By correlation id. ROCm gives a kernel's geometry in full only with the call.
     hip_launches: HashMap<u64, Launch, foldhash::fast::RandomState>,
     /// `B` and `E` events, which are paired once they are in order.
     edges: Vec<Edge>,
 }
 
-/// An event with a length, apart from its times.
-struct Span<'a> {
+/// An event with a length, apart from its name and times.
+struct Span {
     category: Category,
-    name: Bytes<'a>,
     thread: (u64, u64),
     args: Args,
 }
@@ -54,7 +54,7 @@ struct Span<'a> {
 struct Edge {
     thread: (u64, u64),
     at: i64,
-    begins: Option<Box<Span<'static>>>,
+    begins: Option<Box<(String, Span)>>,
 }
 
 impl Reader {
@@ -68,11 +68,11 @@ impl Reader {
                 (self.is_trace, has_events) = (true, true);
                 self.events(stream)
             }
-            "deviceProperties" | "computeProperties" => {
+            "deviceProperties" | "computeProperties" if stream.peek()? == Some(b'[') => {
                 self.is_trace = true;
-                stream
-                    .value()
-                    .map(|list| self.properties = Option::unwrap_or_default(list))
+                stream.array(|stream| {
+                    stream.scan(|scanner| Listed::read(scanner).map(|gpu| self.gpus.push(gpu)))
+                })
             }
             _ => stream.skip(),
         })?;
@@ -81,7 +81,8 @@ impl Reader {
 
     fn events(&mut self, stream: &mut Stream) -> Result<(), Cause> {
         stream.array(|stream| {
-            let event: Event = stream.value()?;
+            let mut event = Event::default();
+            stream.scan(|scanner| event.read(scanner))?;
             self.is_trace |= !event.phase.0.is_empty();
             self.is_trace
                 .then(|| self.event(event))
@@ -90,71 +91,52 @@ impl Reader {
     }
 
     fn event(&mut self, event: Event) {
-        let Event {
-            phase,
-            category,
-            name,
-            pid,
-            tid,
-            start,
-            duration,
-            mut args,
-        } = event;
-        let category = match (phase.0, &*name.0) {
-            ("X" | "B" | "E", _) => Category::of(&category.0, pid.0),
-            ("i" | "I", b"[memory]") => return self.memory(start.nanos(), &args),
-            ("i" | "I", b"[OutOfMemory]") => {
+        let phase = event.phase.0;
+        let category = match (phase, event.name.0) {
+            (b"X" | b"B" | b"E", _) => Category::of(event.category.0, event.pid.0),
+            (b"i" | b"I", b"[memory]") => return self.memory(event.start.nanos(), &event.args),
+            (b"i" | b"I", b"[OutOfMemory]") => {
                 return self.note("An allocation failed for lack of memory.");
             }
-            ("b", _) => return self.note("Asynchronous events (`b` and `e`) are left out."),
+            (b"b", _) => return self.note("Asynchronous events (`b` and `e`) are left out."),
             _ => return,
         };
-        if phase.0 == "X" && category == Category::Ignored {
+        if phase == b"X" && category == Category::Ignored {
             return;
         }
+        let (name, mut args) = (event.name.text(), event.args);
         // Device events lie in a process that has the device's number.
-        args.device = args.device.or_else(|| pid.integer());
-        let thread = (event::id(pid), event::id(tid));
-        match (phase.0, start.nanos(), duration.nanos()) {
-            ("X", Some(start), Some(length)) => {
-                let time = Interval {
-                    start,
-                    end: start.saturating_add(length),
-                };
-                self.span(
-                    &Span {
-                        category,
-                        name,
-                        thread,
-                        args,
-                    },
-                    time,
-                );
+        args.device = args.device.or_else(|| event.pid.integer());
+        let thread = (event::id(event.pid), event::id(event.tid));
+        let span = Span {
+            category,
+            thread,
+            args,
+        };
+        match (phase, event.start.nanos(), event.duration.nanos()) {
+            (b"X", Some(start), Some(length)) => {
+                let end = start.saturating_add(length);
+                self.span(&name, &span, Interval { start, end });
             }
-            ("B" | "E", Some(at), _) => {
-                let name = Bytes(name.0.into_owned().into());
-                let begins = (phase.0 == "B").then(|| {
-                    Box::new(Span {
-                        category,
-                        name,
-                        thread,
-                        args,
-                    })
-                });
+            (b"B" | b"E", Some(at), _) => {
+                let begins = (phase == b"B").then(|| Box::new((name.into(), span)));
                 self.edges.push(Edge { thread, at, begins });
             }
             _ => self.recording.count_dropped("no_time"),
         }
     }
 
-    fn span(&mut self, span: &Span, time: Interval) {
-        let name = &*span.name.text();
+    fn span(&mut self, name: &str, span: &Span, time: Interval) {
         let role = match span.category {
             Category::Op => Role::Op,
             Category::Annotation => Role::Range,
             Category::Call => Role::of_call(name),
             Category::Kernel => return self.work(name, EventType::Kernel, &span.args, time),
-            Category::Copy => return self.work(name, category::direction(name), &span.args, time),
+            Category::Copy => {
+                let spelled = span.args.copy.as_deref().map(category::copy_name);
+                let name = spelled.as_deref().unwrap_or(name);
+                return self.work(name, category::direction(name), &span.args, time);
+            }
             Category::Memset => return self.work(name, EventType::Memset, &span.args, time),
             Category::Counters => return self.counters(name, &span.args),
             Category::Ignored => return,
@@ -259,16 +241,11 @@ impl Reader {
         for thread in edges.chunk_by(|a, b| a.thread == b.thread) {
             let mut open = Vec::new();
             for edge in thread {
-                if let Some(span) = &edge.begins {
-                    open.push((span, edge.at));
-                } else if let Some((span, start)) = open.pop() {
-                    self.span(
-                        span,
-                        Interval {
-                            start,
-                            end: edge.at,
-                        },
-                    );
+                if let Some((name, span)) = edge.begins.as_deref() {
+                    open.push((name, span, edge.at));
+                } else if let Some((name, span, start)) = open.pop() {
+                    let end = edge.at;
+                    self.span(name, span, Interval { start, end });
                 } else {
                     self.recording.count_dropped("no_start");
                 }
@@ -284,7 +261,7 @@ impl Reader {
             self.recording
                 .set_launches(|id| self.hip_launches.get(&id).copied());
         }
-        devices::describe(&mut self.recording, &self.properties);
+        devices::describe(&mut self.recording, &self.gpus);
         self.recording
     }
 }
