@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::{env, time::SystemTime};
 
-use inferometer_model::{Identity, Service, Snapshot, Totals, report::Report};
+use inferometer_model::{Event, Identity, Service, Snapshot, Totals, report::Report};
 
 use crate::cell::Cell;
+use crate::device::Submitted;
 use crate::shard::{self, Shard};
 use crate::{recent, registry};
 
@@ -19,6 +20,7 @@ pub(crate) struct Collector {
     /// What each feed has yet to take. It is merged, so its size follows the number of series.
     feeds: BTreeMap<u64, Totals>,
     feeds_opened: u64,
+    submitted: Submitted,
 }
 
 /// Taken before the registry's and the pool's locks, never after.
@@ -38,22 +40,29 @@ impl Collector {
     }
 
     fn collect(&mut self) {
-        let since = self.since.unwrap_or_else(SystemTime::now);
-        let totals = Arc::make_mut(&mut self.totals);
-        let mut hand_out = |events: &mut Vec<_>| {
-            for event in events.drain(..) {
-                for feed in self.feeds.values_mut() {
-                    feed.record(Clone::clone(&event), since);
-                }
-                totals.record(event, since);
-            }
-        };
         let mut events = registry::lock().standing_events();
-        hand_out(&mut events);
+        events.extend(self.submitted.levels());
         for cell in cells() {
             cell.drain_into(&mut events);
-            hand_out(&mut events);
+            events.drain(..).for_each(|event| self.hand_out(event));
         }
+        events.into_iter().for_each(|event| self.hand_out(event));
+    }
+
+    pub(crate) fn submit(&mut self, events: Vec<Event>) {
+        for event in events {
+            if let Some(event) = self.submitted.admit(event, &self.totals) {
+                self.hand_out(event);
+            }
+        }
+    }
+
+    fn hand_out(&mut self, event: Event) {
+        let since = self.since.unwrap_or_else(SystemTime::now);
+        for feed in self.feeds.values_mut() {
+            feed.record(event.clone(), since);
+        }
+        Arc::make_mut(&mut self.totals).record(event, since);
     }
 
     /// Starts from nothing in a forked child. The parent's data is left untouched, not freed, so
@@ -68,7 +77,7 @@ impl Collector {
                 .map(|&feed| (feed, Totals::default()))
                 .collect(),
             feeds_opened: self.feeds_opened,
-            totals: Arc::default(),
+            ..Self::default()
         };
         std::mem::forget(std::mem::replace(self, child));
     }

@@ -28,6 +28,8 @@
 mod cell;
 mod clock;
 mod collector;
+#[doc(hidden)]
+pub mod device;
 mod fork;
 mod gauge;
 mod log;

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::{Feed, os};
+use crate::{Feed, device::warn, os};
 use http::Exporter;
 use outbox::Outbox;
 
@@ -24,12 +24,14 @@ pub(crate) struct Control {
     settings: Option<Arc<(Exporter, Feed)>>,
     /// The way to this process's thread.
     flushes: Option<mpsc::Sender<Flush>>,
+    pub(crate) before_last_flush: Vec<fn()>,
 }
 
 pub(crate) fn lock() -> MutexGuard<'static, Control> {
     static CONTROL: Mutex<Control> = Mutex::new(Control {
         settings: None,
         flushes: None,
+        before_last_flush: Vec::new(),
     });
     crate::lock(&CONTROL)
 }
@@ -82,6 +84,10 @@ pub fn flush() -> bool {
 }
 
 extern "C" fn at_exit() {
+    let hooks = lock().before_last_flush.clone();
+    hooks
+        .into_iter()
+        .for_each(|hook| _ = std::panic::catch_unwind(hook));
     request_flush(true);
 }
 
@@ -129,8 +135,4 @@ fn run(exporter: &Exporter, feed: &Feed, flushes: &Receiver<Flush>) {
 fn instance() -> u64 {
     getrandom::u64()
         .unwrap_or_else(|_| crate::clock::Ticks::now().0 ^ u64::from(std::process::id()) << 40)
-}
-
-fn warn(message: std::fmt::Arguments<'_>) {
-    os::write_to_stderr(&format!("inferometer: {message}\n"));
 }

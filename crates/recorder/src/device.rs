@@ -1,0 +1,67 @@
+//! For this project's own sources of device work, which learn of it late and on their own thread.
+
+use std::collections::BTreeMap;
+
+use inferometer_model::{Device, Event, Gauge, Totals};
+
+use crate::{collector, os, sender};
+
+/// Past this many series in the process, new names fold into the overflow name.
+const MAX_SERIES: usize = 20_000;
+/// Past this many, their devices do too.
+const MAX_FOLDED_SERIES: usize = MAX_SERIES + 2_000;
+const MAX_LEVELS: usize = 3_000;
+
+/// Adds `events` to the totals, whether or not recording is on. A gauge keeps its last level.
+///
+/// This takes the collector's lock, so give it batches, and never from the host's hot path.
+pub fn submit(events: impl IntoIterator<Item = Event>) {
+    let events = Vec::from_iter(events);
+    // A forked child may get here before any of its threads records.
+    sender::lock().resume();
+    collector::lock().submit(events);
+}
+
+/// Has `hook` run at exit, before the last batch is sent.
+pub fn before_last_flush(hook: fn()) {
+    sender::lock().before_last_flush.push(hook);
+}
+
+/// Writes one line to standard error. It cannot panic, and takes no lock.
+pub fn warn(message: std::fmt::Arguments<'_>) {
+    os::write_to_stderr(&format!("inferometer: {message}\n"));
+}
+
+/// Bounds what is submitted, and remembers its gauges.
+#[derive(Default)]
+pub(crate) struct Submitted {
+    levels: BTreeMap<Gauge, f64>,
+}
+
+impl Submitted {
+    /// The event to add to `totals`, unless it is a gauge's.
+    pub(crate) fn admit(&mut self, mut event: Event, totals: &Totals) -> Option<Event> {
+        if let Event::Level(gauge, level) = event {
+            // Kernels are many, and must not take the place of a GPU's memory.
+            let has_room = self.levels.len() < MAX_LEVELS || !matches!(gauge, Gauge::Occupancy(..));
+            if has_room || self.levels.contains_key(&gauge) {
+                self.levels.insert(gauge, level);
+            }
+            return None;
+        }
+        if totals.len() >= MAX_SERIES && !totals.has_series_of(&event) {
+            event.fold_into_overflow();
+            if totals.len() >= MAX_FOLDED_SERIES
+                && !totals.has_series_of(&event)
+                && let Some(device) = event.device_mut()
+            {
+                *device = Device::default();
+            }
+        }
+        Some(event)
+    }
+
+    pub(crate) fn levels(&self) -> impl Iterator<Item = Event> {
+        (self.levels.iter()).map(|(gauge, &level)| Event::Level(gauge.clone(), level))
+    }
+}
