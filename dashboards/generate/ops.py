@@ -1,0 +1,228 @@
+"""Where does the time of a step go, what grew, and how are the cards?"""
+
+from page import page
+from panels import Panel, Query, graph, ranking
+from promql import (
+    EARLIER,
+    GPU,
+    GPU_NAME,
+    IN_GPU,
+    IN_NODE,
+    IN_SERVICE,
+    NOW,
+    SERVICE,
+    SERVICE_NAME,
+    STEP,
+    largest,
+    mean,
+    rate,
+    ratio,
+    select,
+    total,
+)
+
+CALLS = "inferometer_op_duration_seconds"
+SELF = "inferometer_op_self_seconds_total"
+STEPS = "inferometer_step_duration_seconds"
+DECODE = 'phase="decode"'
+CARD = f'hw_type="gpu", {IN_NODE}, gpu=~"$gpu"'
+
+OP = f"{SERVICE}, clock, op"
+OP_NAME = "{{op}} ({{clock}}): " + SERVICE_NAME
+
+NO_STEPS = "Needs steps from the recorder. For spans, see Time by op below."
+NO_GPU_WORK = "Needs kernels or copies timed on the GPU."
+NO_CARDS = "Needs device readings from the node's exporter."
+
+
+def steps(over: str) -> str:
+    return f"({total(SERVICE, rate(f'{STEPS}_count', IN_SERVICE, DECODE, over=over))} > 0)"
+
+
+def per_step(*matchers: str, over: str = STEP) -> str:
+    seconds = total(OP, rate(SELF, IN_GPU, DECODE, *matchers, over=over))
+    return f"{seconds} / on ({SERVICE}) group_left () {steps(over)}"
+
+
+def growth() -> str:
+    now = per_step(over=NOW)
+    # An op that is new grew by all of its time, but not one of a service that is new.
+    new = f"0 * {now} and on ({SERVICE}) {steps(EARLIER)}"
+    return f"{now} - ({per_step(over=EARLIER)} or ({new}))"
+
+
+def step_by_op(title: str, clock: str, text: str, empty: str) -> Panel:
+    on_clock = f'clock="{clock}"'
+    top = largest(15, OP, SELF, IN_GPU, DECODE, on_clock)
+    query = Query(f"{per_step(on_clock)} and {top}", "{{op}}: " + SERVICE_NAME)
+    return graph(title, text, "s", query, empty=empty)
+
+
+def time_by_op(clock: str, empty: str) -> Panel:
+    series = (f"{CALLS}_sum", IN_GPU, f'clock="{clock}"')
+    return graph(
+        f"Time by op, {clock} clock",
+        "Seconds in each of the 15 busiest ops for each second of wall time, in every phase. An op"
+        " includes those nested in it, and concurrent calls add up. Every span is an op.",
+        "s",
+        Query(
+            f"{total(OP, rate(*series))} and {largest(15, OP, *series)}", "{{op}}: " + SERVICE_NAME
+        ),
+        empty=empty,
+    )
+
+
+def reading(metric: str) -> str:
+    return f"max by ({GPU}) ({select(metric, CARD)})"
+
+
+def allocations(metric: str, name: str) -> Query:
+    series = total(f"{SERVICE}, {GPU}", select(f"inferometer_memory_{metric}_bytes", IN_GPU))
+    return Query(series, f"{name}: {SERVICE_NAME} {GPU_NAME}")
+
+
+# Each process counts its own busy time, and those that share a card can overlap.
+BUSY = f"clamp_max({total(GPU, rate('inferometer_gpu_busy_seconds_total', IN_GPU))}, 1)"
+
+DASHBOARD = page(
+    "ops",
+    "Ops and GPUs",
+    "Where does the time of a step go, what grew, and how are the cards?",
+    {
+        "What made a decode step slower?": [
+            [
+                ranking(
+                    "Ops that grew most since $earlier ago",
+                    "Self time for each decode step over the last five minutes, less the same"
+                    " figure earlier. Larger batches make every op grow, so check the batch size.",
+                    "s",
+                    Query(growth(), OP_NAME),
+                    empty="Needs steps from the recorder, now and then. For spans, see Time by op.",
+                ),
+                graph(
+                    "Step time",
+                    "The mean time of one pass of the engine, by phase and size of batch.",
+                    "s",
+                    Query(
+                        mean(STEPS, f"{SERVICE}, phase, batch", IN_SERVICE),
+                        "{{phase}}, batch {{batch}}: " + SERVICE_NAME,
+                    ),
+                    empty=NO_STEPS,
+                ),
+                graph(
+                    "Batch size",
+                    "The mean number of sequences in a decode step.",
+                    "short",
+                    Query(
+                        ratio(
+                            total(
+                                SERVICE,
+                                rate("inferometer_step_sequences_total", IN_SERVICE, DECODE),
+                            ),
+                            total(
+                                SERVICE,
+                                rate(f"{STEPS}_count", IN_SERVICE, DECODE, 'batch!="unknown"'),
+                            ),
+                        ),
+                        SERVICE_NAME,
+                    ),
+                    empty=NO_STEPS,
+                ),
+            ],
+            [
+                step_by_op(
+                    "GPU time per decode step, by op",
+                    "device",
+                    "Self time of the 15 largest kernels, graphs and copies on the chosen GPUs,"
+                    " divided by all of the service's decode steps.",
+                    "Needs steps, and work timed on the GPU.",
+                ),
+                step_by_op(
+                    "Host time per decode step, by op",
+                    "host",
+                    "Self time of the 15 largest ops on the host. It overlaps GPU time, so the two"
+                    " do not add up.",
+                    NO_STEPS,
+                ),
+            ],
+        ],
+        "All ops": [
+            [
+                time_by_op("device", NO_GPU_WORK),
+                time_by_op("host", "No ops or spans."),
+                graph(
+                    "Failed calls",
+                    "Calls that failed each second, by op.",
+                    "ops",
+                    Query(total(OP, rate("inferometer_op_errors_total", IN_GPU)) + " > 0", OP_NAME),
+                    empty="No call failed.",
+                ),
+            ]
+        ],
+        "Are the GPUs kept busy?": [
+            [
+                graph(
+                    "GPU busy",
+                    "The share of time in which a GPU ran a kernel, graph, copy or memset of the"
+                    " chosen services.",
+                    "percentunit",
+                    Query(BUSY, GPU_NAME),
+                    empty=NO_GPU_WORK,
+                ).max(1),
+                graph(
+                    "GPU idle",
+                    "The rest of the time. Idle time under load means that the GPU waits for the"
+                    " host.",
+                    "percentunit",
+                    Query(f"1 - {BUSY}", GPU_NAME),
+                    empty=NO_GPU_WORK,
+                ).max(1),
+                graph(
+                    "Memory allocated",
+                    "Bytes that the services allocated and have not freed, and the most at once."
+                    " GPU none is the host's memory.",
+                    "bytes",
+                    allocations("in_use", "in use"),
+                    allocations("peak", "peak"),
+                    empty="Needs allocations from the recorder.",
+                ),
+            ]
+        ],
+        "The cards, whichever service uses them": [
+            [
+                graph(
+                    "Card utilization",
+                    "The driver's own figure for the share of time in which the card was at work.",
+                    "percentunit",
+                    Query(reading("hw_gpu_utilization_ratio"), GPU_NAME),
+                    empty=NO_CARDS,
+                ).max(1),
+                graph(
+                    "Card memory",
+                    "The card's memory that all processes hold, and its capacity. Engines reserve"
+                    " most of it for the KV cache at start-up.",
+                    "bytes",
+                    Query(reading("hw_gpu_memory_usage_bytes"), f"used: {GPU_NAME}"),
+                    Query(reading("hw_gpu_memory_limit_bytes"), f"capacity: {GPU_NAME}"),
+                    empty=NO_CARDS,
+                ),
+            ],
+            [
+                graph(
+                    "Power",
+                    "What the card draws. A flat top under load suggests its power limit.",
+                    "watt",
+                    Query(reading("hw_power_watts"), GPU_NAME),
+                    empty=NO_CARDS,
+                ),
+                graph(
+                    "Temperature",
+                    "The card's hottest sensor. A card that is too hot lowers its clocks.",
+                    "celsius",
+                    Query(reading("hw_temperature_celsius"), GPU_NAME),
+                    empty=NO_CARDS,
+                ),
+            ],
+        ],
+    },
+)

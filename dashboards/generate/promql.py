@@ -1,0 +1,58 @@
+"""The filters, groupings and shapes of query that the dashboards share."""
+
+# A scraper and Prometheus's OTLP receiver name the node in one label, and VictoriaMetrics's
+# receiver in the other. A selector has no "or", so each label must match or be absent.
+IN_NODE = 'instance=~"${node}|", service_instance_id=~"${node}|"'
+IN_MODEL = 'service_name=~"$service", gen_ai_request_model=~"$model"'
+IN_SERVICE = f"{IN_MODEL}, {IN_NODE}"
+IN_GPU = f'{IN_SERVICE}, gpu=~"$gpu"'
+
+SERVICE = "service_name, gen_ai_request_model"
+NODE = "instance, service_instance_id"
+GPU = f"{NODE}, gpu"
+
+SERVICE_NAME = "{{service_name}} {{gen_ai_request_model}}"
+NODE_NAME = "{{instance}}{{service_instance_id}}"
+GPU_NAME = NODE_NAME + " GPU {{gpu}}"
+
+STEP = "[$__rate_interval]"
+NOW = "[5m]"
+EARLIER = "[5m] offset $earlier"
+
+
+def select(metric: str, *matchers: str) -> str:
+    return f"{metric}{{{', '.join(matchers)}}}"
+
+
+def rate(metric: str, *matchers: str, over: str = STEP) -> str:
+    return f"rate({select(metric, *matchers)}{over})"
+
+
+def total(by: str, series: str) -> str:
+    return f"sum by ({by}) ({series})"
+
+
+def ratio(part: str, whole: str) -> str:
+    """Absent, not NaN, while the whole is zero."""
+    return f"{part} / ({whole} > 0)"
+
+
+def share(part: str, whole: str) -> str:
+    """Zero where the part has no series, as errors have none before the first."""
+    return ratio(f"({part} or 0 * {whole})", whole)
+
+
+def mean(histogram: str, by: str, *matchers: str, over: str = STEP) -> str:
+    seconds, count = (rate(f"{histogram}_{end}", *matchers, over=over) for end in ("sum", "count"))
+    return ratio(total(by, seconds), total(by, count))
+
+
+def quantile(rank: float, histogram: str, by: str, *matchers: str, over: str = STEP) -> str:
+    buckets = total(f"le, {by}", rate(f"{histogram}_bucket", *matchers, over=over))
+    # The comparison drops the NaN of a histogram with no observations.
+    return f"histogram_quantile({rank}, {buckets}) >= 0"
+
+
+def largest(count: int, by: str, metric: str, *matchers: str) -> str:
+    """The groups that rose most over the whole time range; `topk` alone picks anew at each step."""
+    return f"topk({count}, {total(by, rate(metric, *matchers, over='[$__range] @ end()'))})"

@@ -1,0 +1,270 @@
+"""Are tokens slower than they were, and for whom?"""
+
+from collections.abc import Callable
+
+from page import Line, page
+from panels import DASHED, Query, graph, heat_map, number
+from promql import (
+    EARLIER,
+    IN_MODEL,
+    IN_SERVICE,
+    NODE,
+    NODE_NAME,
+    NOW,
+    SERVICE,
+    SERVICE_NAME,
+    mean,
+    quantile,
+    rate,
+    select,
+    share,
+    total,
+)
+
+FIRST_TOKEN = "gen_ai_server_time_to_first_token_seconds"
+INTER_TOKEN = "inferometer_inter_token_latency_seconds"
+PER_TOKEN = "gen_ai_server_time_per_output_token_seconds"
+REQUESTS = "gen_ai_server_request_duration_seconds"
+STAGES = "inferometer_stage_duration_seconds"
+TOKENS = "inferometer_tokens_total"
+
+NO_TOKENS = "No tokens timed"
+NO_RULES = "Needs the rules of alerts.yaml"
+NO_BASELINE = f"{NO_RULES}, and half an hour of traffic"
+FALLBACK = " It is inter-token latency where a service records it, and else time per output token."
+
+
+def token_latency(of: Callable[[str], str]) -> str:
+    """Falls back for each group by itself, since request spans hold no gaps between tokens."""
+    return f"({of(INTER_TOKEN)}) or ({of(PER_TOKEN)})"
+
+
+def mean_now(histogram: str) -> str:
+    return mean(histogram, SERVICE, IN_SERVICE, over=NOW)
+
+
+def change(histogram: str) -> str:
+    then = mean(histogram, SERVICE, IN_SERVICE, over=EARLIER)
+    return f"({mean_now(histogram)}) / ({then} > 0) - 1"
+
+
+def p99_now(histogram: str) -> str:
+    return quantile(0.99, histogram, SERVICE, IN_SERVICE, over=NOW)
+
+
+def mean_by(labels: str) -> str:
+    return token_latency(lambda histogram: mean(histogram, f"{SERVICE}, {labels}", IN_SERVICE))
+
+
+def recorded(rule: str, *labels: str) -> str:
+    """The rules describe a service and model as a whole, and have no node."""
+    return f"max by ({', '.join([SERVICE, *labels])}) ({select(f'inferometer:{rule}', IN_MODEL)})"
+
+
+def distribution(title: str, histogram: str, text: str, empty: str = NO_TOKENS) -> Line:
+    percentiles = [
+        Query(
+            quantile(rank / 100, histogram, SERVICE, IN_SERVICE),
+            f"p{rank}: {SERVICE_NAME}",
+            # Exemplars belong to the histogram, so each query would bring the same.
+            exemplars=rank == 99,
+        )
+        for rank in (50, 90, 99)
+    ]
+    return [
+        graph(title, f"{text} A dot is an exemplar of a trace.", "s", *percentiles, empty=empty),
+        heat_map(
+            f"{title}, distribution",
+            f"{text} Observations a second in each bucket, for the chosen services together.",
+            total("le", rate(f"{histogram}_bucket", IN_SERVICE)),
+            empty,
+        ),
+    ]
+
+
+def requests(*matchers: str) -> str:
+    return total(SERVICE, rate(f"{REQUESTS}_count", IN_SERVICE, *matchers))
+
+
+def tokens(kind: str) -> Query:
+    return Query(total(SERVICE, rate(TOKENS, IN_SERVICE, f'type="{kind}"')), SERVICE_NAME)
+
+
+STAGE_SHARES = (
+    f"{total(f'{SERVICE}, stage', rate(f'{STAGES}_sum', IN_SERVICE))} / on ({SERVICE})"
+    f" group_left () ({total(SERVICE, rate(f'{REQUESTS}_sum', IN_SERVICE))} > 0)"
+)
+
+DASHBOARD = page(
+    "token-latency",
+    "Token latency",
+    "Are tokens slower than they were, and for whom? Requests have no GPU to filter by.",
+    {
+        "Are tokens slower than they were?": [
+            [
+                number(
+                    "Against the baseline",
+                    "How much longer tokens take than TokenLatencyRegression expects, on all nodes."
+                    + FALLBACK,
+                    "percentunit",
+                    Query(f"{recorded('token_latency:ratio')} - 1", SERVICE_NAME),
+                    empty=NO_BASELINE,
+                    limits=(0.1, 0.2),
+                ),
+                number(
+                    "Change since $earlier ago",
+                    "Mean token latency over the last five minutes, against the same figure"
+                    " earlier." + FALLBACK,
+                    "percentunit",
+                    Query(token_latency(change), SERVICE_NAME),
+                    empty="No tokens now, or then",
+                    limits=(0.1, 0.2),
+                ),
+                number(
+                    "Token latency now, p99",
+                    "Over the last five minutes." + FALLBACK,
+                    "s",
+                    Query(token_latency(p99_now), SERVICE_NAME),
+                    empty=NO_TOKENS,
+                ),
+                number(
+                    "First token now, p99",
+                    "From the start of a request to its first token, over the last five minutes.",
+                    "s",
+                    Query(p99_now(FIRST_TOKEN), SERVICE_NAME),
+                    empty=NO_TOKENS,
+                ),
+                number(
+                    "Output now",
+                    "Tokens generated each second, over the last five minutes.",
+                    "suffix: tokens/s",
+                    Query(
+                        total(SERVICE, rate(TOKENS, IN_SERVICE, 'type="output"', over=NOW)),
+                        SERVICE_NAME,
+                    ),
+                    empty="No tokens counted",
+                ),
+                number(
+                    "Objective",
+                    "The share of requests that should get their first token within this time, as"
+                    " alerts.yaml sets it.",
+                    "percentunit",
+                    Query("inferometer:objective:target", "first token within {{le}} s"),
+                    empty=NO_RULES,
+                ),
+            ],
+            [
+                graph(
+                    "Token latency and its baseline",
+                    "The five-minute mean on the chosen nodes, and what the rules of alerts.yaml"
+                    " expect of the whole service after half an hour of traffic." + FALLBACK,
+                    "s",
+                    Query(token_latency(mean_now), f"now: {SERVICE_NAME}"),
+                    Query(
+                        recorded("token_latency_seconds:baseline", "signal"),
+                        "baseline ({{signal}}): " + SERVICE_NAME,
+                    ),
+                    empty=NO_TOKENS,
+                ).override_by_query("B", [DASHED]),
+                graph(
+                    "Objective burn",
+                    "How fast slow first tokens spend the error budget, on all nodes. At 1 it lasts"
+                    " exactly its period. The alerts fire at 14.4 over an hour and 6 over six.",
+                    "suffix:x",
+                    *(
+                        Query(recorded(f"objective:burn_rate{span}"), f"{span}: {SERVICE_NAME}")
+                        for span in ("5m", "1h", "6h")
+                    ),
+                    empty=NO_RULES,
+                ).axis_soft_max(2),
+            ],
+        ],
+        "For whom?": [
+            [
+                graph(
+                    "Token latency by version",
+                    "The mean for each service.version, to compare the two sides of a rollout."
+                    + FALLBACK,
+                    "s",
+                    Query(mean_by("service_version"), SERVICE_NAME + " {{service_version}}"),
+                    empty=NO_TOKENS,
+                ),
+                graph(
+                    "Token latency by node",
+                    "The mean on each node. One line apart from the rest is a node's fault."
+                    + FALLBACK,
+                    "s",
+                    Query(mean_by(NODE), f"{NODE_NAME}: {SERVICE_NAME}"),
+                    empty=NO_TOKENS,
+                ),
+                graph(
+                    "Stage shares",
+                    "Time in each stage as a share of the time of requests. Stages may overlap or"
+                    " serve a whole batch, so they need not add up to 100%.",
+                    "percentunit",
+                    Query(STAGE_SHARES, "{{stage}}: " + SERVICE_NAME),
+                    empty="Needs stages from the recorder or an engine's spans.",
+                ),
+            ]
+        ],
+        "Percentiles": [
+            distribution(
+                "Time to first token",
+                FIRST_TOKEN,
+                "From the start of a request to its first token, queueing included.",
+            ),
+            distribution(
+                "Inter-token latency",
+                INTER_TOKEN,
+                "From one token to the next, so it shows stalls. It needs the recorder.",
+                empty="Needs the recorder. For request spans, see Time per output token below.",
+            ),
+            distribution(
+                "Time per output token",
+                PER_TOKEN,
+                "A request's mean time for each token after its first.",
+            ),
+        ],
+        "Is it load?": [
+            [
+                graph(
+                    "Output throughput",
+                    "Tokens generated each second.",
+                    "suffix: tokens/s",
+                    tokens("output"),
+                ),
+                graph(
+                    "Input throughput",
+                    "Prompt tokens read each second. Long prompts hold up other requests' tokens.",
+                    "suffix: tokens/s",
+                    tokens("input"),
+                ),
+                graph(
+                    "Requests",
+                    "Requests that ended each second.",
+                    "reqps",
+                    Query(requests(), SERVICE_NAME),
+                ),
+            ],
+            [
+                graph(
+                    "Requests in flight",
+                    "Requests that have started and not ended.",
+                    "short",
+                    Query(
+                        total(SERVICE, select("inferometer_requests_in_flight", IN_SERVICE)),
+                        SERVICE_NAME,
+                    ),
+                    empty="Needs the recorder: a span arrives only when its request has ended.",
+                ),
+                graph(
+                    "Failed requests",
+                    "The share of requests that ended in an error or were cancelled.",
+                    "percentunit",
+                    Query(share(requests('error_type!=""'), requests()), SERVICE_NAME),
+                    empty="No requests",
+                ),
+            ],
+        ],
+    },
+)
