@@ -8,7 +8,7 @@ use inferometer_recorder::{self as recorder, Feed, device};
 #[test]
 fn submitted_work_is_exact_and_bounded_and_its_gauges_stay() {
     let feed = Feed::new();
-    let kernel = |id| {
+    let kernel = |id: u32| {
         OpKey::new(
             format!("kernel {id}"),
             EventType::Kernel,
