@@ -1,0 +1,98 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "inferometer.metadata" (list . dict) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "inferometer.selector" . | nindent 6 }}
+  updateStrategy:
+    type: {{ .Values.updateStrategy.type }}
+    {{- if eq .Values.updateStrategy.type "RollingUpdate" }}
+    rollingUpdate: {{ toJson .Values.updateStrategy.rollingUpdate }}
+    {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- include "inferometer.labels" (list . (.Values.podLabels | default dict)) | nindent 8 }}
+      annotations:
+        # The exporter reads its config once, so a new one must bring new pods.
+        checksum/config: {{ include "inferometer.files" . | sha256sum | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      {{- if and .Values.nvidia.enabled .Values.nvidia.runtimeClassName }}
+      runtimeClassName: {{ quote .Values.nvidia.runtimeClassName }}
+      {{- end }}
+      {{- range $field, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- with $value }}
+      {{- dict $field . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      containers:
+        - name: inferometer
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            {{- include "inferometer.args" . | nindent 12 }}
+          env:
+            {{- include "inferometer.env" . | nindent 12 }}
+          ports:
+            - name: metrics
+              containerPort: 9464
+            - name: probes
+              containerPort: 9465
+            {{- range $name, $port := include "inferometer.ingestPorts" . | fromYaml }}
+            - name: {{ $name }}
+              containerPort: {{ $port.port }}
+            {{- end }}
+          # Patient, because an engine may keep every core of the node busy.
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: probes
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: probes
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: config
+              mountPath: /etc/inferometer
+              readOnly: true
+            {{- if .Values.metrics.tlsSecret }}
+            - name: tls
+              mountPath: /etc/tls
+              readOnly: true
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          projected:
+            sources:
+              {{- include "inferometer.sources" . | nindent 14 }}
+        {{- with .Values.metrics.tlsSecret }}
+        - name: tls
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,155 @@
+# docs/deployment.md has examples. A value that ends in "Secret" is the name of a Secret that you
+# have made in the release's namespace. No value holds a secret itself.
+
+image:
+  # No image is published. Build one, and push it where your nodes can pull it:
+  #   docker build --file docker/Dockerfile --tag REGISTRY/inferometer:0.1.0 .
+  repository: inferometer
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The name of the Service and the other objects, in place of one made from the release's name.
+fullnameOverride: ""
+
+# The exporter's config file, as in docs/configuration.md. A change restarts the pods.
+config: {}
+#  ops:
+#    - drop: 'GET /(health|metrics)'
+#  identity_labels: [deployment.environment.name]
+
+# The most label sets that one node's exporter holds.
+maxSeries: 5000
+# How long the series of a silent sender are kept, or "off" for ever.
+seriesTTL: 15m
+# "::" on a cluster whose pods' first address is IPv6.
+listenAddress: 0.0.0.0
+
+# What engines and recorders send to.
+ingest:
+  # Key `token`: the bearer tokens that senders may show, one a line.
+  tokenSecret: ""
+  # Keys `tls.crt` and `tls.key`. Opens port 4319, for OTLP over TLS.
+  tlsSecret: ""
+  # Whether ports 4317 and 4318 are open. Recorders need 4318.
+  plaintext: true
+
+# /metrics, on port 9464.
+metrics:
+  # Keys `tls.crt` and `tls.key`. Turns TLS on.
+  tlsSecret: ""
+  # Key `web-config.yml`, for basic auth or client certificates, as in docs/security.md. It replaces
+  # the file that tlsSecret alone would give, and finds that Secret's keys in /etc/tls.
+  webConfigSecret: ""
+
+# OTLP push, as in docs/otlp-push.md. It is off while there is no endpoint.
+push:
+  endpoint: ""
+  # grpc, http/protobuf or http/json. If empty, grpc on port 4317 and else http/protobuf.
+  protocol: ""
+  interval: 30s
+  # Added to `service.instance.id`, which is the node's name.
+  resourceAttributes: {}
+  # Key `headers`, written as `name=value,name=value` with the values percent-encoded.
+  headersSecret: ""
+  # Key `ca.crt`: the authorities to trust, in place of the image's.
+  caSecret: ""
+  # Keys `tls.crt` and `tls.key`: a client certificate.
+  tlsSecret: ""
+
+# Shows the pod every NVIDIA card of its node, for readings only. It requests no nvidia.com/gpu, so
+# all cards stay free for engines. AMD cards need no setting, as every container has sysfs.
+nvidia:
+  enabled: false
+  # Empty where NVIDIA's runtime is the nodes' default.
+  runtimeClassName: nvidia
+
+# Needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  # What your Prometheus selects by, such as `release: kube-prometheus-stack`.
+  labels: {}
+  interval: 15s
+  # The operator's own fields. With a tlsConfig, scrapes use HTTPS.
+  tlsConfig: {}
+  basicAuth: {}
+  relabelings: []
+  metricRelabelings: []
+
+# The rules of dashboards/alerts.yaml. Needs the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # This share of requests (target) gets its first token within this many seconds (threshold). The
+  # threshold is one of the bounds of time to first token in docs/metrics.md.
+  objective:
+    target: 0.99
+    threshold: 1
+
+# A ConfigMap for each dashboard, labelled for Grafana's sidecar.
+dashboards:
+  enabled: false
+  # The release's namespace, if empty.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+# Lets in only these NetworkPolicy peers, by default the pods of every namespace. An empty list lets
+# in nobody. A node can always reach its own pods, so probes need no rule.
+networkPolicy:
+  enabled: false
+  ingestFrom:
+    - namespaceSelector: {}
+  metricsFrom:
+    - namespaceSelector: {}
+
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    cpu: 2
+    # The bodies of requests under way may take 160 MiB, beside connections, series and scrapes.
+    memory: 512Mi
+
+# A sender reaches only the exporter on its own node, so these must cover every node with an engine.
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - key: nvidia.com/gpu
+    operator: Exists
+    effect: NoSchedule
+  - key: amd.com/gpu
+    operator: Exists
+    effect: NoSchedule
+priorityClassName: ""
+
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%
+
+podAnnotations: {}
+podLabels: {}
+
+# These two meet the `restricted` Pod Security Standard.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# Flags of `inferometer serve` that the chart does not set. The exporter refuses a flag given twice.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
