@@ -127,11 +127,24 @@ groups:
           )
           and present_over_time(inferometer:token_latency_seconds:mean5m[1d] offset 30m)
 
-      # What latency should be now: the recent level, moved as it moved in these 25 minutes yesterday.
+      # The same level as it was measured, slowdowns included.
+      - record: inferometer:token_latency_seconds:measured
+        expr: quantile_over_time(0.5, inferometer:token_latency_seconds:mean5m[30m] offset 10m)
+
+      # The normal level at this time yesterday. A median centred on it drops noise and keeps steps.
+      - record: inferometer:token_latency_seconds:yesterday
+        expr: quantile_over_time(0.5, inferometer:token_latency_seconds:normal[2h] offset 23h)
+
+      # What latency should be now: the recent level, moved as it moved in these 25 minutes
+      # yesterday. A move that was taken for a slowdown counts only if load now moves the same way.
       - record: inferometer:token_latency_seconds:baseline
         expr: |
           inferometer:token_latency_seconds:recent
-          * (inferometer:token_latency_seconds:recent offset 23h35m / inferometer:token_latency_seconds:recent offset 1d)
+          * (inferometer:token_latency_seconds:measured offset 23h35m / inferometer:token_latency_seconds:measured offset 1d)
+          and sgn(inferometer:token_latency_seconds:measured offset 23h35m - inferometer:token_latency_seconds:measured offset 1d)
+            * ln(inferometer:token_latency_count:rate5m / inferometer:token_latency_count:rate5m offset 25m) > 0.2
+          or inferometer:token_latency_seconds:recent
+          * (inferometer:token_latency_seconds:yesterday / inferometer:token_latency_seconds:yesterday offset 25m)
           or inferometer:token_latency_seconds:recent
 
       - record: inferometer:token_latency:ratio
@@ -141,10 +154,7 @@ groups:
       - record: inferometer:token_latency:rise
         expr: |
           inferometer:token_latency_seconds:mean5m
-          / (
-            quantile_over_time(0.5, inferometer:token_latency_seconds:mean5m[30m] offset 10m)
-            or inferometer:token_latency_seconds:recent
-          ) > 1.08
+          / (inferometer:token_latency_seconds:measured or inferometer:token_latency_seconds:recent) > 1.08
 
       # A level that a rise may reach without being news.
       #   1. Latency rose to it at about this time yesterday, or last week, and that was a cycle and
@@ -161,35 +171,45 @@ groups:
           )
           and (
             inferometer:token_latency_count:rate5m > 1.2 * inferometer:token_latency_count:rate5m offset 1h
-            or present_over_time(inferometer:token_latency:rise[50m] offset 47h35m)
+            or present_over_time(inferometer:token_latency:rise[2h] offset 47h)
             or sum_over_time(inferometer:token_latency:slow[12h:30m] offset 18h) >= 7
           )
           or
           max_over_time(inferometer:token_latency_seconds:recent[2h])
           and quantile_over_time(0.1, inferometer:token_latency:ratio[2h]) < 0.93
 
+      # A level that ends a slowdown although the baseline is lower.
+      #   1. The slowdown has filled a day, and is accepted.
+      #   2. There is a yesterday for the first time, and it was as slow. A baseline from the first
+      #      day knows nothing of the daily cycle.
+      - record: inferometer:token_latency_seconds:accepted
+        expr: |
+          max_over_time(inferometer:token_latency_seconds:mean5m[50m] offset 23h35m)
+          and avg_over_time(inferometer:token_latency:slow[1d]) > 0.8
+          or quantile_over_time(0.5, inferometer:token_latency_seconds:normal[20m] offset 23h50m)
+          unless inferometer:token_latency_seconds:normal offset 25h
+
       # 1 during a slowdown, else 0. One starts with a step of 11% to an unfamiliar level, which is
       # more than noise of 5% spans (1.05 / 0.95) and less than it leaves of 20% (1.2 * 0.95). It
-      # lasts while latency is 7% over the baseline, or until it has filled a day.
+      # lasts while latency is 7% over the baseline, short dips aside, and is not accepted.
       - record: inferometer:token_latency:slow
         expr: |
           (inferometer:token_latency:ratio > bool 1.07)
           and (
-            inferometer:token_latency:slow == 1
-            or inferometer:token_latency_seconds:mean5m > 1.11 * inferometer:token_latency_seconds:recent
-            unless inferometer:token_latency_seconds:mean5m < 1.11 * inferometer:token_latency_seconds:familiar
+            max_over_time(inferometer:token_latency:slow[10m]) == 1
+            or (
+              inferometer:token_latency_seconds:mean5m > 1.11 * inferometer:token_latency_seconds:recent
+              unless inferometer:token_latency_seconds:mean5m < 1.11 * inferometer:token_latency_seconds:familiar
+            )
           )
-          unless (
-            avg_over_time(inferometer:token_latency:slow[1d]) > 0.8
-            and inferometer:token_latency_seconds:mean5m < 1.11 * max_over_time(inferometer:token_latency_seconds:mean5m[50m] offset 23h35m)
-          )
+          unless inferometer:token_latency_seconds:mean5m < 1.11 * inferometer:token_latency_seconds:accepted
           or 0 * inferometer:token_latency:ratio
 
       # The past that baselines are made from. The baseline itself fills slowdowns and gaps in
       # traffic, so an incident becomes neither the next hour's normal nor tomorrow's.
       - record: inferometer:token_latency_seconds:normal
         expr: |
-          inferometer:token_latency_seconds:mean5m unless inferometer:token_latency:slow == 1
+          inferometer:token_latency_seconds:mean5m unless max_over_time(inferometer:token_latency:slow[10m]) == 1
           or inferometer:token_latency_seconds:baseline
 
       # Time per step takes load out of an op's time. Spans carry no steps, so tokens stand in.
@@ -211,15 +231,16 @@ groups:
             )
           )
 
-      # Held through a slowdown and its gaps, so that the same op is named hours later.
+      # Held while the median would include a slowdown, and through gaps in traffic.
       - record: inferometer:op_seconds:baseline
         expr: |
-          quantile_over_time(0.5, inferometer:op_seconds:per_step5m[30m] offset 10m)
-          unless on (service_name, gen_ai_request_model) max_over_time(inferometer:token_latency:slow[40m]) == 1
-          or last_over_time(inferometer:op_seconds:baseline[10m])
-          and on (service_name, gen_ai_request_model) inferometer:token_latency_seconds:baseline
-          unless on (service_name, gen_ai_request_model) inferometer:token_latency:slow == 0
-            unless max_over_time(inferometer:token_latency:slow[40m]) == 1
+          (
+            last_over_time(inferometer:op_seconds:baseline[10m])
+            and on (service_name, gen_ai_request_model) (
+              inferometer:token_latency_seconds:baseline unless max_over_time(inferometer:token_latency:slow[40m]) == 0
+            )
+          )
+          or on (service_name, gen_ai_request_model) quantile_over_time(0.5, inferometer:op_seconds:per_step5m[30m] offset 10m)
 
       # Recorded only around a slowdown. An op that is new grew by all of its time.
       - record: inferometer:op_seconds:growth

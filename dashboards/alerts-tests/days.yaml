@@ -22,6 +22,11 @@ tests:
         values: 0+100x179 18000+450x14 24750+100x344 59250+450x14 66000+100x164
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="lunch"}'
         values: 0+5000x179 900000+15000x14 1125000+5000x344 2850000+15000x14 3075000+5000x164
+      # History starts in the busy half of the day, so the first step up comes at 24h.
+      - series: 'inferometer_inter_token_latency_seconds_sum{service_name="starts-busy"}'
+        values: 0+150x179 27000+100x179 45000+150x179 72000+100x179
+      - series: 'inferometer_inter_token_latency_seconds_count{service_name="starts-busy"}'
+        values: 0+5000x719
       # A wave of 30% either way.
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="smooth"}'
         values: >-
@@ -50,6 +55,11 @@ tests:
           70413+85x14 71688+92x14
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="smooth-and-slow"}'
         values: 0+5000x719
+      # The slowdown lasts past the evening's step down, to 44h.
+      - series: 'inferometer_inter_token_latency_seconds_sum{service_name="slow-past-the-peak"}'
+        values: 0+100x134 13500+450x134 74250+100x224 96750+450x44 117000+540x89 165600+120x29 169200+100x59
+      - series: 'inferometer_inter_token_latency_seconds_count{service_name="slow-past-the-peak"}'
+        values: 0+5000x134 675000+15000x134 2700000+5000x224 3825000+15000x134 5850000+5000x89
       # An incident from 12h to 14h, and none the next day.
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="incident-yesterday"}'
         values: 0+100x179 18000+120x29 21600+100x509
@@ -71,8 +81,8 @@ tests:
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="lasting"}'
         values: 0+5000x719
     promql_expr_test:
-      - expr: group by (service_name) (ALERTS{alertname="TokenLatencyRegression", alertstate="firing"})
-        eval_time: 24h
+      - expr: group by (service_name) (present_over_time(ALERTS{alertname="TokenLatencyRegression", alertstate="firing"}[3h]))
+        eval_time: 25h
         exp_samples:
           - { labels: '{service_name="lasting"}', value: 1 }
       - expr: group by (service_name) (present_over_time(ALERTS{alertname="TokenLatencyRegression", alertstate="firing"}[9h]))
@@ -83,6 +93,7 @@ tests:
         exp_samples:
           - { labels: '{service_name="stepped-and-slow"}', value: 1 }
           - { labels: '{service_name="smooth-and-slow"}', value: 1 }
+          - { labels: '{service_name="slow-past-the-peak"}', value: 1 }
           - { labels: '{service_name="incident-again"}', value: 1 }
           - { labels: '{service_name="inside-yesterdays"}', value: 1 }
           - { labels: '{service_name="lasting"}', value: 1 }
@@ -91,9 +102,18 @@ tests:
         exp_samples:
           - { labels: '{service_name="stepped-and-slow"}', value: 1 }
           - { labels: '{service_name="smooth-and-slow"}', value: 1 }
+          - { labels: '{service_name="slow-past-the-peak"}', value: 1 }
           - { labels: '{service_name="incident-again"}', value: 1 }
           - { labels: '{service_name="inside-yesterdays"}', value: 1 }
           - { labels: '{service_name="lasting"}', value: 1 }
-      - expr: group by (service_name) (present_over_time(ALERTS{alertname="TokenLatencyRegression", alertstate="firing"}[6h30m]))
+      - expr: group by (service_name) (present_over_time(ALERTS{alertname="TokenLatencyRegression", alertstate="firing"}[3h30m]))
+        eval_time: 44h
+        exp_samples:
+          - { labels: '{service_name="slow-past-the-peak"}', value: 1 }
+      - expr: group by (service_name) (ALERTS{alertname="TokenLatencyRegression", alertstate="firing"})
+        eval_time: 44h
+        exp_samples:
+          - { labels: '{service_name="slow-past-the-peak"}', value: 1 }
+      - expr: group by (service_name) (present_over_time(ALERTS{alertname="TokenLatencyRegression", alertstate="firing"}[2h30m]))
         eval_time: 47h
         exp_samples: []

@@ -1,0 +1,151 @@
+"""A real slowdown of the demo pages through the real rules, Prometheus and Alertmanager."""
+
+import json
+import re
+import signal
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from backends import Backend
+from exporters import Demo
+from programs import free_address
+
+ROOT = Path(__file__).parents[2]
+RULES = ROOT / "dashboards/alerts.yaml"
+ALERT = "TokenLatencyRegression"
+SLOW_OP = "gate_up_proj"
+
+# A minute of the rules is a second of the test.
+MILLISECONDS = {"m": 1000, "h": 60 * 1000, "d": 24 * 60 * 1000}
+
+# Small enough for several requests a second. On busy cores softmax waits for its thread pool, so
+# there is one layer, and the slowed op has to outweigh that wait.
+SHAPE = {"hidden_size": 256, "intermediate_size": 2048, "num_hidden_layers": 1}
+
+
+def shortened(rules):
+    """Scales each range, subquery step, offset and wait. Durations in names stay."""
+
+    def scale(duration):
+        parts = re.findall(r"(\d+)([mhd])", duration[0])
+        return f"{sum(int(count) * MILLISECONDS[unit] for count, unit in parts)}ms"
+
+    return re.sub(r"\b(\d+[mhd])+\b", scale, rules)
+
+
+class Webhook(HTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Notification)
+        self.alerts = []
+
+    def page(self, text):
+        """The first notification of a regression whose summary has the text."""
+        for alert in self.alerts:
+            if alert["labels"]["alertname"] == ALERT and text in alert["annotations"]["summary"]:
+                return alert
+        return None
+
+
+class Notification(BaseHTTPRequestHandler):
+    server: Webhook
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.alerts += json.loads(body)["alerts"]
+        self.send_response(200)
+        self.end_headers()
+
+
+class RulingPrometheus(Backend):
+    def __init__(self, launcher, target, alertmanager):
+        rules = launcher.path("alerts.yaml")
+        rules.write_text(shortened(RULES.read_text()))
+        config = launcher.path("prometheus.yml")
+        settings = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [str(rules)],
+            "scrape_configs": [{"job_name": "demo", "static_configs": [{"targets": [target]}]}],
+            "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
+        }
+        config.write_text(json.dumps(settings))
+        address = free_address()
+        self.url = f"http://{address}"
+        self.program = launcher.start(
+            "prometheus",
+            f"--config.file={config}",
+            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
+            f"--web.listen-address={address}",
+            "--rules.alert.resend-delay=1s",
+        )
+        self.program.wait_until_ready(f"{self.url}/-/ready")
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as webhook:
+        threading.Thread(target=webhook.serve_forever).start()
+        yield webhook
+        webhook.shutdown()
+
+
+@pytest.fixture
+def alertmanager(own_launcher, webhook):
+    hook = {"url": f"http://127.0.0.1:{webhook.server_port}"}
+    route = {"group_wait": "0s", "group_interval": "1s", "repeat_interval": "2s"}
+    settings = {
+        "route": {"receiver": "webhook", "group_by": ["..."], **route},
+        "receivers": [{"name": "webhook", "webhook_configs": [hook]}],
+    }
+    config = own_launcher.path("alertmanager.yml")
+    config.write_text(json.dumps(settings))
+    address = free_address()
+    own_launcher.start(
+        "alertmanager",
+        f"--config.file={config}",
+        f"--storage.path={own_launcher.path('alertmanager-data')}",
+        f"--web.listen-address={address}",
+        "--cluster.listen-address=",
+    ).wait_until_ready(f"http://{address}/-/ready")
+    return address
+
+
+@pytest.fixture
+def demo(own_launcher):
+    model = own_launcher.path("model")
+    model.mkdir()
+    tiny = json.loads((ROOT / "crates/demo/tests/tiny/config.json").read_text())
+    (model / "config.json").write_text(json.dumps(tiny | SHAPE))
+    flags = ["--random-weights", f"--model={model}", "--max-tokens=16"]
+    slowdown = [f"--slow-op={SLOW_OP}", "--slow-factor=24"]
+    return Demo(own_launcher, *flags, *slowdown, env={"RAYON_NUM_THREADS": "1"})
+
+
+def test_a_slowed_op_is_named_in_the_page(own_launcher, demo, alertmanager, webhook):
+    prometheus = RulingPrometheus(own_launcher, demo.address, alertmanager)
+    baselines = "inferometer:op_seconds:baseline and on () inferometer:token_latency:slow"
+    prometheus.program.wait_for("baselines", lambda: prometheus.query(baselines), timeout=120)
+    assert not webhook.page("")
+
+    demo.program.send(signal.SIGUSR1)
+    # Other work on the machine really slows the demo too, so an earlier page may name another op.
+    named = f"The op that grew most is {SLOW_OP} (host time)"
+    page = prometheus.program.wait_for(f"a page with {named!r}", lambda: webhook.page(named))
+
+    assert page["status"] == "firing"
+    assert page["labels"]["service_name"] == "inferometer-demo"
+    assert page["labels"]["severity"] == "critical"
+    assert prometheus.value("inferometer:token_latency:ratio") > 1.5
+    assert "Evaluating rule failed" not in prometheus.program.log()
+
+
+def test_each_alert_points_to_its_own_runbook():
+    rules = RULES.read_text()
+    alerts = re.findall(r"- alert: (\w+)", rules)
+    runbooks = re.findall(r"^### (\w+)$", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
+    assert ALERT in alerts
+    assert sorted(runbooks) == sorted(alerts)
+    assert re.findall(r"runbook_url: (\S+)", rules) == [
+        f"docs/alerts.md#{alert.lower()}" for alert in alerts
+    ]
