@@ -383,8 +383,8 @@ groups:
       # do not cover for it. Finished requests are the progress of a model that generates nothing.
       - alert: TokenGenerationStalled
         expr: |
-          sum by (service_name, gen_ai_request_model, instance, k8s_pod_name) (min_over_time(inferometer_requests_in_flight[5m])) >= 1
-          unless on (service_name, gen_ai_request_model, instance, k8s_pod_name) (
+          sum by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (min_over_time(inferometer_requests_in_flight[5m])) >= 1
+          unless on (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
             rate(inferometer_tokens_total{type="output"}[5m]) > 0
             or rate(inferometer_inter_token_latency_seconds_count[5m]) > 0
             or rate(gen_ai_server_request_duration_seconds_count{error_type=""}[5m]) > 0
@@ -393,7 +393,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.service_name }} on {{ or $labels.k8s_pod_name $labels.instance }} has {{ $value }} requests in flight and has made no token for ten minutes."
+          summary: "{{ $labels.service_name }} on {{ or $labels.k8s_pod_name $labels.instance $labels.service_instance_id }} has {{ $value }} requests in flight and has made no token for ten minutes."
           runbook_url: docs/alerts.md#tokengenerationstalled
 
   - name: inferometer-gpu
@@ -402,13 +402,13 @@ groups:
       # that average 256 KiB, since the time of small ones is overhead.
       - record: inferometer:copy_bytes:increase5m
         expr: |
-          sum by (service_name, instance, gpu, event_type, clock) (increase(inferometer_transfer_bytes_total{event_type=~"h2d|d2h|d2d|p2p"}[5m]))
+          sum by (service_name, instance, service_instance_id, gpu, event_type, clock) (increase(inferometer_transfer_bytes_total{event_type=~"h2d|d2h|d2d|p2p"}[5m]))
       - record: inferometer:copy_bandwidth_bytes:mean5m
         expr: |
           (inferometer:copy_bytes:increase5m >= 1e8)
-          / (sum by (service_name, instance, gpu, event_type, clock) (increase(inferometer_op_duration_seconds_sum{event_type=~"h2d|d2h|d2d|p2p"}[5m])) > 0)
+          / (sum by (service_name, instance, service_instance_id, gpu, event_type, clock) (increase(inferometer_op_duration_seconds_sum{event_type=~"h2d|d2h|d2d|p2p"}[5m])) > 0)
           unless inferometer:copy_bytes:increase5m
-            < 262144 * sum by (service_name, instance, gpu, event_type, clock) (increase(inferometer_op_duration_seconds_count{event_type=~"h2d|d2h|d2d|p2p"}[5m]))
+            < 262144 * sum by (service_name, instance, service_instance_id, gpu, event_type, clock) (increase(inferometer_op_duration_seconds_count{event_type=~"h2d|d2h|d2d|p2p"}[5m]))
 
       # A link that drops one PCIe generation loses half, which the threshold has to include.
       - alert: CopyBandwidthCollapse
@@ -419,7 +419,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.event_type }} copies of {{ $labels.service_name }} on GPU {{ $labels.gpu }} of {{ $labels.instance }} run at {{ humanizePercentage $value }} of their usual bandwidth."
+          summary: "{{ $labels.event_type }} copies of {{ $labels.service_name }} on GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} run at {{ humanizePercentage $value }} of their usual bandwidth."
           runbook_url: docs/alerts.md#copybandwidthcollapse
 
       # Throttling comes and goes, so this takes its share of the time. A busy card sits at its
@@ -428,7 +428,7 @@ groups:
         expr: |
           avg_over_time(inferometer_gpu_throttled{reason!="power_cap"}[10m]) > 0.25
           or avg_over_time(inferometer_gpu_throttled{reason="power_cap"}[10m]) > 0.25
-          and on (instance) (
+          and on (instance, service_instance_id) (
             (inferometer_inter_token_latency_seconds_count or gen_ai_server_time_per_output_token_seconds_count)
             and on (service_name, gen_ai_request_model) inferometer:token_latency:slow == 1
           )
@@ -436,7 +436,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} is throttled ({{ $labels.reason }}) {{ humanizePercentage $value }} of the time."
+          summary: "GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} is throttled ({{ $labels.reason }}) {{ humanizePercentage $value }} of the time."
           runbook_url: docs/alerts.md#gputhrottled
 
       - alert: GpuUncorrectedErrors
@@ -444,7 +444,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} had a memory error that it could not correct."
+          summary: "GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} had a memory error that it could not correct."
           runbook_url: docs/alerts.md#gpuuncorrectederrors
 
       # An application's own bug can raise an Xid, and a few corrected errors are normal.
@@ -455,7 +455,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "GPU {{ $labels.gpu }} of {{ $labels.instance }} reports {{ $labels.error_type }} errors."
+          summary: "GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} reports {{ $labels.error_type }} errors."
           runbook_url: docs/alerts.md#gpuerrors
 
   - name: inferometer-data
@@ -499,7 +499,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "The exporter at {{ $labels.instance }} can no longer read {{ $labels.source }}."
+          summary: "The exporter at {{ or $labels.instance $labels.service_instance_id }} can no longer read {{ $labels.source }}."
           runbook_url: docs/alerts.md#inferometersourcefailing
 
       # The wait outlasts the window, so one burst does not fire. The two reasons left out cost no
@@ -517,5 +517,5 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "inferometer at {{ $labels.instance }} keeps losing data{{ with $labels.service_name }} of {{ . }}{{ end }}: {{ $labels.reason }}."
+          summary: "inferometer at {{ or $labels.instance $labels.service_instance_id }} keeps losing data{{ with $labels.service_name }} of {{ . }}{{ end }}: {{ $labels.reason }}."
           runbook_url: docs/alerts.md#inferometerdatadropped

@@ -194,6 +194,21 @@ tests:
         exp_samples:
           - { labels: '{k8s_pod_name="hung"}', value: 1 }
 
+  - name: a healthy node does not hide a stalled one when both push to VictoriaMetrics
+    interval: 1m
+    input_series:
+      - series: 'inferometer_requests_in_flight{service_name="api", service_instance_id="hung"}'
+        values: 4x25
+      - series: 'inferometer_requests_in_flight{service_name="api", service_instance_id="healthy"}'
+        values: 4x25
+      - series: 'inferometer_tokens_total{service_name="api", service_instance_id="healthy", type="output"}'
+        values: 0+500x25
+    promql_expr_test:
+      - expr: group by (service_instance_id) (ALERTS{alertname="TokenGenerationStalled", alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - { labels: '{service_instance_id="hung"}', value: 1 }
+
   - name: bandwidth collapses when the same copies take longer
     interval: 1m
     input_series:
