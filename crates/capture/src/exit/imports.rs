@@ -1,0 +1,138 @@
+//! Points the program's calls of an imported function elsewhere, through its global offset table.
+//!
+//! `LD_PRELOAD` would do the same, but for every process that the program starts, and a library
+//! that cannot be preloaded stops them from starting.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::{ops::Range, slice};
+
+use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
+
+const DT_NULL: i64 = 0;
+const DT_PLTRELSZ: i64 = 2;
+const DT_STRTAB: i64 = 5;
+const DT_SYMTAB: i64 = 6;
+const DT_RELA: i64 = 7;
+const DT_RELASZ: i64 = 8;
+const DT_JMPREL: i64 = 23;
+
+/// The relocations `GLOB_DAT` and `JUMP_SLOT`, which each hold a function's address.
+const ADDRESS_KINDS: &[u32] = if cfg!(target_arch = "x86_64") {
+    &[6, 7]
+} else if cfg!(target_arch = "aarch64") {
+    &[1025, 1026]
+} else {
+    &[]
+};
+
+/// `Elf64_Dyn`.
+#[repr(C)]
+struct Dynamic {
+    tag: i64,
+    value: usize,
+}
+
+/// `Elf64_Rela`.
+#[repr(C)]
+struct Relocation {
+    offset: usize,
+    info: u64,
+    addend: i64,
+}
+
+/// Redirects the calls of `name` from the executable and from libpython. Other libraries are left
+/// alone, since the loader may be relocating them on another thread.
+///
+/// # Safety
+/// `to` has the signature of `name`, and stays loaded.
+pub(super) unsafe fn redirect(name: &CStr, to: *const ()) {
+    type Request<'a> = (&'a CStr, *const ());
+
+    unsafe extern "C" fn visit(object: *mut dl_phdr_info, _: usize, request: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a loaded object, and `request` is the one below.
+        crate::guard(None, || unsafe {
+            let (object, (name, to)) = (&*object, *request.cast::<Request<'_>>());
+            let path = CStr::from_ptr(object.dlpi_name.as_ref()?).to_bytes();
+            let file = path.rsplit(|&byte| byte == b'/').next()?;
+            (path.is_empty() || file.starts_with(b"libpython")).then(|| rewrite(object, name, to))
+        });
+        0
+    }
+
+    let mut request: Request<'_> = (name, to);
+    // SAFETY: `request` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut request).cast()) };
+}
+
+/// # Safety
+/// `object` is loaded and relocated.
+unsafe fn rewrite(object: &dl_phdr_info, name: &CStr, to: *const ()) -> Option<()> {
+    let base = object.dlpi_addr as usize;
+    // SAFETY: the loader gives that many headers.
+    let headers = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
+    let range = |header: &Elf64_Phdr| {
+        let start = base + header.p_vaddr as usize;
+        start..start + header.p_memsz as usize
+    };
+    let segment = |kind| (headers.iter().find(|header| header.p_type == kind)).map(range);
+    let is_data = |address| {
+        let is_writable =
+            |h: &&Elf64_Phdr| h.p_type == libc::PT_LOAD && h.p_flags & libc::PF_W != 0;
+        (headers.iter().filter(is_writable)).any(|header| range(header).contains(&address))
+    };
+
+    let dynamic = segment(libc::PT_DYNAMIC)?;
+    let len = dynamic.len() / size_of::<Dynamic>();
+    // SAFETY: the segment is mapped, and holds such entries.
+    let dynamic = unsafe { slice::from_raw_parts(dynamic.start as *const Dynamic, len) };
+    let value = |tag| {
+        let mut entries = dynamic.iter().take_while(|entry| entry.tag != DT_NULL);
+        Some(entries.find(|entry| entry.tag == tag)?.value)
+    };
+    // The loader adds the base to these entries, unless they are read-only.
+    let address = |tag| value(tag).map(|at| if at < base { base + at } else { at });
+    let symbols = address(DT_SYMTAB)? as *const Elf64_Sym;
+    let strings = address(DT_STRTAB)? as *const c_char;
+
+    let tables = [(DT_JMPREL, DT_PLTRELSZ), (DT_RELA, DT_RELASZ)];
+    let tables = tables.map(|(start, size)| address(start).zip(value(size)));
+    for (start, size) in tables.into_iter().flatten().filter(|&(_, size)| size > 0) {
+        let len = size / size_of::<Relocation>();
+        // SAFETY: these are the tables that the loader itself has read.
+        unsafe {
+            for relocation in slice::from_raw_parts(start as *const Relocation, len) {
+                if !ADDRESS_KINDS.contains(&(relocation.info as u32)) {
+                    continue;
+                }
+                let symbol = &*symbols.add((relocation.info >> 32) as usize);
+                let slot = base + relocation.offset;
+                if CStr::from_ptr(strings.add(symbol.st_name as usize)) == name && is_data(slot) {
+                    write(slot, to, segment(libc::PT_GNU_RELRO).unwrap_or_default());
+                }
+            }
+        }
+    }
+    Some(())
+}
+
+/// The loader makes `relro` read-only when it has filled it, with both ends rounded down to a page.
+///
+/// # Safety
+/// `slot` holds a function's address, in a segment that was loaded as writable.
+unsafe fn write(slot: usize, to: *const (), relro: Range<usize>) {
+    // SAFETY: the caller's promise. The page gets back the protection that it had.
+    unsafe {
+        let size = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let page = |address: usize| address - address % size;
+        let is_protected = (page(relro.start)..page(relro.end)).contains(&slot);
+        let protect = |access| libc::mprotect(page(slot) as *mut c_void, size, access) == 0;
+        if is_protected && !protect(libc::PROT_READ | libc::PROT_WRITE) {
+            return;
+        }
+        AtomicPtr::from_ptr(slot as *mut *mut ()).store(to.cast_mut(), Ordering::Release);
+        if is_protected {
+            protect(libc::PROT_READ);
+        }
+    }
+}

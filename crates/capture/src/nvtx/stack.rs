@@ -1,0 +1,144 @@
+//! Pushed ranges. NVTX gives each domain a stack on each thread; here they lie interleaved in one.
+
+use std::{cell::RefCell, collections::VecDeque, ffi::c_int, mem, time::Instant};
+
+use inferometer_model::DropReason;
+use inferometer_recorder::{Phase, Span, Step, device};
+
+use super::names::{Domain, Meaning};
+use super::steps::Steps;
+use crate::cupti;
+
+/// The most ranges that a thread has open. One more pushes out the oldest.
+const MAX_OPEN: usize = 256;
+const ERROR: c_int = -1;
+
+enum Range {
+    Op(Span),
+    Step,
+    Uncounted,
+}
+
+struct Frame {
+    domain: Domain,
+    level: c_int,
+    range: Range,
+}
+
+#[derive(Default)]
+struct Stack {
+    frames: VecDeque<Frame>,
+    steps: Steps,
+    /// The step that the recorder and CUPTI were last told of.
+    announced: Option<Phase>,
+}
+
+impl Stack {
+    fn push(&mut self, domain: Domain, meaning: Meaning) -> c_int {
+        if self.frames.len() == MAX_OPEN {
+            self.abandon_oldest();
+            self.announce();
+        }
+        let below = self.frames.iter().rfind(|frame| frame.domain == domain);
+        let level = below.map_or(0, |frame| frame.level.saturating_add(1));
+        let range = match (meaning.step, meaning.op) {
+            (Some(mark), op) => {
+                self.steps.begin(domain, mark, op.is_some(), Instant::now());
+                self.announce();
+                Range::Step
+            }
+            (None, Some(op)) => Range::Op(op.start()),
+            (None, None) => Range::Uncounted,
+        };
+        self.frames.push_back(Frame {
+            domain,
+            level,
+            range,
+        });
+        level
+    }
+
+    fn pop(&mut self, domain: Domain) -> c_int {
+        let newest = self.frames.iter().rposition(|frame| frame.domain == domain);
+        let Some(frame) = newest.and_then(|at| self.frames.remove(at)) else {
+            device::count_drop(DropReason::UnmatchedEnd);
+            return ERROR;
+        };
+        if let Range::Step = frame.range {
+            self.steps.end(domain, Instant::now(), |step| {
+                if step.is_ours {
+                    Step::record(step.mark.phase, step.mark.batch_size, step.duration);
+                }
+            });
+            self.announce();
+        }
+        frame.level
+    }
+
+    fn announce(&mut self) {
+        let phase = self.steps.phase();
+        let before = mem::replace(&mut self.announced, phase);
+        if before == phase {
+            return;
+        }
+        device::set_phase(phase.unwrap_or_default());
+        if before.is_some() {
+            cupti::step_ended();
+        }
+        if let Some(phase) = phase {
+            cupti::step_began(phase);
+        }
+    }
+
+    fn abandon_oldest(&mut self) {
+        match self.frames.pop_front().map(|frame| frame.range) {
+            Some(Range::Op(span)) => mem::forget(span),
+            Some(Range::Step) => self.steps.abandon_oldest(),
+            Some(Range::Uncounted) | None => return,
+        }
+        device::count_drop(DropReason::UnmatchedBegin);
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        while !self.frames.is_empty() {
+            self.abandon_oldest();
+        }
+    }
+}
+
+/// Does nothing once the thread's destructors have run.
+fn with_stack<T>(work: impl FnOnce(&mut Stack) -> T) -> Option<T> {
+    thread_local! {
+        static STACK: RefCell<Stack> = RefCell::default();
+    }
+    let result = STACK.try_with(|stack| Some(work(&mut *stack.try_borrow_mut().ok()?)));
+    result.ok().flatten()
+}
+
+/// Returns the range's level in its domain, from zero.
+pub(super) fn push(domain: Domain, meaning: Meaning) -> c_int {
+    with_stack(|stack| stack.push(domain, meaning)).unwrap_or(ERROR)
+}
+
+/// Returns the level of the range that it ends.
+pub(super) fn pop(domain: Domain) -> c_int {
+    with_stack(|stack| stack.pop(domain)).unwrap_or(ERROR)
+}
+
+pub(super) fn is_in_step() -> bool {
+    with_stack(|stack| stack.announced.is_some()).unwrap_or(false)
+}
+
+/// Keeps a forked child's open ranges in place for their pops, but counts none of them.
+pub(super) fn disown() {
+    with_stack(|stack| {
+        stack.steps.disown();
+        for frame in &mut stack.frames {
+            if let Range::Op(_) = frame.range {
+                mem::forget(mem::replace(&mut frame.range, Range::Uncounted));
+            }
+        }
+    });
+}
