@@ -231,6 +231,22 @@ label! {
         EventLogFull = "event_log_full",
         /// A batch of totals that the exporter refused for good.
         Refused = "refused",
+        /// A span on a GPU that began while its stream had too many unfinished ones.
+        DeviceBacklog = "device_backlog",
+        /// A span on a stream that was being captured into a graph.
+        GraphCapture = "graph_capture",
+        /// A span on a GPU whose driver refused a call.
+        DriverError = "driver_error",
+        /// A span that its GPU had not finished when the program exited.
+        UnfinishedAtExit = "unfinished_at_exit",
+        /// Device work, or a record of it, for which there was no room.
+        BufferFull = "buffer_full",
+        /// Device work whose start or end was never timed.
+        Incomplete = "incomplete",
+        /// Device work that was counted, but came too late to have self time or add to busy time.
+        TooLate = "too_late",
+        /// A name that could not be read. Its event is counted, under what was readable.
+        InvalidName = "invalid_name",
     }
 }
 

@@ -25,6 +25,10 @@ impl StepMark {
     /// ```
     pub fn parse(raw_name: &str) -> Option<Self> {
         let name = raw_name.trim_ascii();
+        // The recorder's step without a phase. In any other domain, `step` could be anything.
+        if name == "inferometer:step" {
+            return Some(Self::default());
+        }
         Self::without_domain(name).or_else(|| {
             let colon = name.bytes().take(64).position(|byte| byte == b':')?;
             Self::without_domain(name[colon + 1..].trim_ascii_start())

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use inferometer_model::{Event, Gauge, Gpu};
+use inferometer_model::{Device, Event, Gauge};
 
 /// Stops at zero, since what ends may have begun before recording did, or before a fork.
 fn lower(level: &AtomicU64, by: u64) {
@@ -60,13 +60,13 @@ impl MemoryLevel {
         self.peak.store(0, Relaxed);
     }
 
-    pub(crate) fn events(&self, gpu: Gpu) -> Option<[Event; 2]> {
+    pub(crate) fn events(&self, device: &Device) -> Option<[Event; 2]> {
         let in_use = self.in_use.load(Relaxed);
         let peak = self.peak.load(Relaxed).max(in_use);
         self.measured.load(Relaxed).then(|| {
             [
-                Event::Level(Gauge::MemoryInUse(gpu.into()), in_use as f64),
-                Event::Level(Gauge::MemoryPeak(gpu.into()), peak as f64),
+                Event::Level(Gauge::MemoryInUse(device.clone()), in_use as f64),
+                Event::Level(Gauge::MemoryPeak(device.clone()), peak as f64),
             ]
         })
     }

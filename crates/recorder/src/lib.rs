@@ -28,12 +28,15 @@
 mod cell;
 mod clock;
 mod collector;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 #[doc(hidden)]
 pub mod device;
 mod fork;
 mod gauge;
 mod log;
 mod named;
+mod nvtx;
 mod op;
 mod os;
 mod recent;
@@ -53,6 +56,7 @@ pub use inferometer_model::report::Report;
 pub use inferometer_model::{Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot};
 pub use log::EventLog;
 pub use named::{begin, end, instant};
+pub use nvtx::emit_nvtx;
 pub use op::Op;
 pub use recent::{keep_recent_ops, recent_report};
 pub use request::{Request, RequestKind};

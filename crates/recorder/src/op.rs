@@ -5,8 +5,9 @@ use std::time::Duration;
 use inferometer_model::{Clock, EventType, Gpu, Launch, Memory, OpKey, Route};
 
 use crate::cell::{Cell, Sample};
+use crate::nvtx::{self, Range};
 use crate::registry::{self, Id, Series};
-use crate::{OwnedSpan, Span, clock, is_enabled, log, thread};
+use crate::{OwnedSpan, Span, clock, is_enabled, log, switch, thread};
 
 /// A named piece of work. Resolve it once, and record through copies from any thread.
 ///
@@ -14,7 +15,7 @@ use crate::{OwnedSpan, Span, clock, is_enabled, log, thread};
 /// `__overflow__`, so keep ids out of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Op {
-    id: Id,
+    pub(crate) id: Id,
     /// The same op on the host's clock, which is the one that times spans.
     on_host: Id,
 }
@@ -25,7 +26,7 @@ impl Op {
         Self::resolve(OpKey::new(name, event_type, gpu), Route::default())
     }
 
-    fn resolve(key: OpKey, route: Route) -> Self {
+    pub(crate) fn resolve(key: OpKey, route: Route) -> Self {
         let (id, on_host) = registry::lock().resolve_op(key, route);
         Self { id, on_host }
     }
@@ -118,11 +119,13 @@ impl Op {
     /// Starts a span that records when it is dropped.
     #[inline]
     pub fn start(self) -> Span {
-        if is_enabled() {
-            Span::start(self.on_host)
-        } else {
-            Span::inert()
+        if !switch::is_plain() {
+            if !is_enabled() {
+                return Span::inert();
+            }
+            nvtx::begin(Range::Op(self.on_host));
         }
+        Span::start(self.on_host)
     }
 
     /// Starts a span that may cross threads and `.await`.

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use inferometer_model::{
-    BatchClass, Clock, Counter, DropReason, Event, EventType, Gpu, Grid, Histogram, Latency,
-    Layout, Name, OpKey, Operation, Phase, Route, TokenType,
+    BatchClass, Clock, Counter, Device, DropReason, Event, EventType, Gpu, Grid, Histogram,
+    Latency, Layout, Name, OpKey, Operation, Phase, Route, TokenType,
 };
 
 use crate::gauge::MemoryLevel;
@@ -137,7 +137,7 @@ impl From<Id> for Slot {
 pub(crate) struct Registry {
     entries: Vec<&'static Entry>,
     ids: HashMap<&'static Series, Id, foldhash::fast::RandomState>,
-    memory: BTreeMap<Gpu, &'static MemoryLevel>,
+    memory: BTreeMap<Device, &'static MemoryLevel>,
     /// Series that exist from zero, because `rate()` misses the first rise of a new series.
     declared: Vec<Latency>,
 }
@@ -188,7 +188,7 @@ impl Registry {
     fn insert(&mut self, series: Series) -> Id {
         let memory = match &series {
             Series::Op(key, _) => {
-                let level = self.memory.entry(key.device.gpu);
+                let level = self.memory.entry(key.device.clone());
                 Some(*level.or_insert_with(|| Box::leak(Box::default())))
             }
             _ => None,
@@ -232,7 +232,7 @@ impl Registry {
         let mut events: Vec<Event> = self
             .memory
             .iter()
-            .flat_map(|(&gpu, level)| level.events(gpu))
+            .flat_map(|(device, level)| level.events(device))
             .flatten()
             .collect();
         if !self.declared.is_empty() {

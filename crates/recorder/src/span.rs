@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use crate::cell::Sample;
 use crate::clock::Ticks;
+use crate::nvtx::{self, Range};
 use crate::registry::{Id, Slot};
 use crate::thread::{self, THREAD};
 
@@ -41,6 +42,9 @@ impl Open {
             ..Sample::of(nanos)
         };
         if !thread::record_op_quickly(self.slot, &sample) {
+            if sample.self_nanos.is_some() {
+                nvtx::end(Range::Op(self.slot.id));
+            }
             // A copy, so that the sample needs a place in memory only on this branch.
             thread::record_op(self.slot, Sample { ..sample }, Some(end), None);
         }
@@ -115,7 +119,9 @@ impl Span {
 
     /// Ends the span without counting it.
     pub(crate) fn discard(&mut self) {
-        self.open = None;
+        if let Some(open) = self.open.take() {
+            nvtx::end(Range::Op(open.slot.id));
+        }
     }
 
     outcome_methods!();

@@ -6,7 +6,9 @@ use inferometer_model::{BatchClass, Phase};
 
 use crate::cell::Sample;
 use crate::clock::{self, Ticks};
+use crate::nvtx::{self, Range};
 use crate::registry::{Id, Slot};
+use crate::switch::Flag;
 use crate::thread::{self, THREAD};
 use crate::{is_enabled, recent};
 
@@ -43,6 +45,9 @@ impl Step {
             STARTED_STEPS.set(number);
             OPEN_STEPS.set(OPEN_STEPS.get().saturating_add(1));
             let outer = make_current((number, phase));
+            if Flag::Nvtx.is_set() {
+                nvtx::begin(Range::Step(phase, batch_size));
+            }
             Open {
                 phase,
                 batch_size,
@@ -96,6 +101,9 @@ impl Drop for Step {
             return;
         };
         let end = Ticks::now();
+        if Flag::Nvtx.is_set() {
+            nvtx::end(Range::Step(open.phase, open.batch_size));
+        }
         // In `step = Step::start(..)` the old step ends after the new one starts, and must leave
         // the new phase alone.
         OPEN_STEPS.set(OPEN_STEPS.get().saturating_sub(1));

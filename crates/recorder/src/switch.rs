@@ -11,6 +11,8 @@ pub(crate) enum Flag {
     Log = 2,
     /// Ops go to the ring of recent events too.
     RecentOps = 4,
+    /// Spans and steps go to a profiler too. It is never cleared.
+    Nvtx = 8,
 }
 
 impl Flag {
