@@ -1,0 +1,18 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 30s
+
+rule_files:
+  - alerts.yaml
+
+alerting:
+  alertmanagers:
+    - static_configs:
+        - targets: ["alertmanager:9093"]
+
+scrape_configs:
+  - job_name: inferometer
+    # The dashboards and rules read classic buckets, which native histograms would replace.
+    always_scrape_classic_histograms: true
+    static_configs:
+      - targets: ["exporter:9464"]

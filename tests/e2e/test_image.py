@@ -1,0 +1,217 @@
+"""docker/: the real Dockerfile under buildah, and the compose file under its programs' checks."""
+
+import json
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+import yaml
+from exporters import Exporter, Serve
+from programs import Launcher, free_address
+from senders import Sender, vllm_request
+
+REPO = Path(__file__).parents[2]
+DOCKER = REPO / "docker"
+
+# This process's own. Buildah's defaults are higher, and not every machine lets root raise them.
+LIMITS = [
+    "--ulimit=nofile={}:{}".format(*resource.getrlimit(resource.RLIMIT_NOFILE)),
+    "--ulimit=nproc={}:{}".format(*resource.getrlimit(resource.RLIMIT_NPROC)),
+]
+
+
+def run(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+class Buildah:
+    """Has a store of its own. Cache mounts are kept in the testbed, so a second build is quick."""
+
+    def __init__(self, folder: Path) -> None:
+        testbed = Path(shutil.which("buildah") or "").parents[1]
+        self._bases = testbed / "base-images"
+        self._policy = folder / "policy.json"
+        self._policy.write_text('{"default": [{"type": "insecureAcceptAnything"}]}')
+        self.command = [
+            *("env", f"TMPDIR={self._bases}", "BUILDAH_ISOLATION=chroot"),
+            *(f"CONTAINERS_HELPER_BINARY_DIR={testbed}/buildah/lib/podman", "buildah"),
+            *("--storage-driver=vfs", f"--root={folder}/store", f"--runroot={folder}/state"),
+        ]
+
+    def __call__(self, verb: str, *arguments: str | Path) -> str:
+        policy = [f"--signature-policy={self._policy}"] * (verb in ("build", "commit", "from"))
+        limits = LIMITS * (verb in ("build", "from"))
+        return run("nice", *self.command, verb, *policy, *limits, *arguments)
+
+    def base(self, name: str, *variables: str) -> str:
+        container = self("from", "scratch")
+        self("add", container, self._bases / f"{name}.tar", "/")
+        self("config", *(f"--env={variable}" for variable in variables), container)
+        self("commit", "--rm", container, f"localhost/{name}")
+        return f"localhost/{name}"
+
+
+@pytest.fixture(scope="module")
+def buildah(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Buildah]:
+    if os.geteuid() != 0:
+        pytest.skip("debootstrap and chroot need root")
+    folder = tmp_path_factory.mktemp("buildah")
+    yield Buildah(folder)
+    shutil.rmtree(folder / "store", ignore_errors=True)
+
+
+@pytest.fixture(scope="module")
+def image(buildah: Buildah) -> str:
+    """Built offline, with this machine's toolchain and the crates that it has fetched."""
+    path = "/usr/local/bin:/usr/bin:/bin"
+    cargo_home = Path(os.environ.get("CARGO_HOME", Path.home() / ".cargo"))
+    rust = buildah.base(
+        "gcc", f"PATH=/opt/rust/bin:{path}", f"CARGO_HOME={cargo_home}", "CARGO_NET_OFFLINE=true"
+    )
+    buildah(
+        "build",
+        "--pull=never",
+        f"--build-arg=RUST_IMAGE={rust}",
+        f"--build-arg=RUNTIME_IMAGE={buildah.base('debian', f'PATH={path}')}",
+        f"--volume={run('rustc', '--print=sysroot')}:/opt/rust:ro",
+        f"--volume={cargo_home}/registry:{cargo_home}/registry:ro",
+        f"--file={DOCKER}/Dockerfile",
+        "--tag=localhost/inferometer",
+        REPO,
+    )
+    return "localhost/inferometer"
+
+
+@pytest.fixture(scope="module")
+def container(buildah: Buildah, image: str) -> str:
+    return buildah("from", "--pull=never", image)
+
+
+def test_the_image_takes_spans_and_serves_metrics_as_a_user_who_is_not_root(
+    own_launcher: Launcher, buildah: Buildah, image: str, container: str
+) -> None:
+    config = json.loads(buildah("inspect", "--type=image", image))["OCIv1"]["config"]
+    # A chroot shares this machine's network, so each port moves to loopback.
+    addresses = {port.removesuffix("/tcp"): free_address() for port in config["ExposedPorts"]}
+    command = [
+        re.sub(r"=0\.0\.0\.0:(\d+)$", lambda listener: f"={addresses[listener[1]]}", word)
+        for word in config["Entrypoint"] + config["Cmd"]
+    ]
+    assert sum("=127.0.0.1:" in word for word in command) == len(addresses) == 3
+
+    exporter = Exporter()
+    exporter.address = addresses["9464"]
+    exporter.program = own_launcher.start(*buildah.command, "run", container, "--", *command)
+    exporter.program.wait_for_line(r".* serving http://\S+/metrics")
+    pid = innermost(exporter.program.pid)
+    try:
+        assert Path(f"/proc/{pid}/comm").read_text() == "inferometer\n"
+        assert "Uid:\t65532\t65532\t" in Path(f"/proc/{pid}/status").read_text()
+        for transport, port in [("grpc", "4317"), ("http", "4318")]:
+            with Sender(transport, addresses[port], "chat") as sender:
+                sender.send([vllm_request(output_tokens=10)])
+        assert exporter.total("inferometer_tokens_total", 'type="output"') == 20
+    finally:
+        os.kill(pid, signal.SIGTERM)
+
+
+def innermost(pid: int) -> int:
+    """The end of the chain of processes that buildah starts."""
+    children = subprocess.run(["pgrep", f"--parent={pid}"], capture_output=True).stdout.split()
+    return innermost(int(children[0])) if children else pid
+
+
+def test_the_image_has_ca_roots_and_no_build_tools(buildah: Buildah, container: str) -> None:
+    roots = buildah("run", container, "cat", "/etc/ssl/certs/ca-certificates.crt")
+    assert roots.count("BEGIN CERTIFICATE") > 100
+    programs = buildah("run", container, "ls", "/usr/bin", "/usr/local/bin").split()
+    assert {"cargo", "cc", "inferometer", "inferometer-demo"} & set(programs) == {"inferometer"}
+
+
+def test_hadolint_finds_nothing() -> None:
+    assert run("hadolint", "--failure-threshold=style", DOCKER / "Dockerfile") == ""
+
+
+@pytest.fixture(scope="module")
+def services() -> dict[str, Any]:
+    config = run("docker-compose", f"--file={DOCKER}/compose.yaml", "config", "--format=json")
+    return dict(json.loads(config)["services"])
+
+
+def mounted(service: dict[str, Any], root: Path) -> Path:
+    """Lays out under `root` the files that a service's container is given."""
+    for volume in service["volumes"]:
+        if volume["type"] == "bind":
+            link = root / volume["target"].lstrip("/")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(Path(volume["source"]).resolve(strict=True))
+    return root
+
+
+def config_file(service: dict[str, Any], root: Path) -> str:
+    flags = dict(flag.split("=", 1) for flag in service["command"])
+    return f"{mounted(service, root)}{flags['--config.file']}"
+
+
+def test_compose_publishes_on_loopback_only(services: dict[str, Any]) -> None:
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+    assert not any("network_mode" in service for service in services.values())
+
+
+def test_prometheus_takes_its_config_and_rules(services: dict[str, Any], tmp_path: Path) -> None:
+    report = run("promtool", "check", "config", config_file(services["prometheus"], tmp_path))
+    assert re.search(r"SUCCESS: [1-9]\d* rules found", report)
+
+
+def test_alertmanager_takes_its_config(services: dict[str, Any], tmp_path: Path) -> None:
+    report = run("amtool", "check-config", config_file(services["alertmanager"], tmp_path))
+    assert "1 receivers" in report
+
+
+def test_grafana_is_given_the_dashboards(services: dict[str, Any], tmp_path: Path) -> None:
+    root = mounted(services["grafana"], tmp_path)
+    [providers] = (root / "etc/grafana/provisioning/dashboards").iterdir()
+    [provider] = yaml.safe_load(providers.read_text())["providers"]
+    found = set(Path(f"{root}{provider['options']['path']}").glob("*.json"))
+    assert {path.name for path in found} == {path.name for path in REPO.glob("dashboards/*.json")}
+    home = services["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]
+    assert Path(f"{root}{home}") in found
+
+
+def test_each_address_in_the_stack_is_a_service_and_its_port(services: dict[str, Any]) -> None:
+    settings = [path.read_text() for path in DOCKER.rglob("*.yml")]
+    settings += services["demo"]["environment"].values()
+    named = set(re.findall(r"\b([a-z]+):(\d{4})\b", " ".join(settings)))
+    listening = {
+        (name, str(port["target"]))
+        for name, service in services.items()
+        for port in service.get("ports", [])
+    }
+    assert len(named) == 4
+    assert named <= listening
+
+
+def test_the_demo_sends_to_the_exporter_with_the_flags_of_compose(
+    own_launcher: Launcher, services: dict[str, Any]
+) -> None:
+    serve = Serve(own_launcher)
+    demo = own_launcher.start(
+        "inferometer-demo",
+        *services["demo"]["command"],
+        *("--random-weights", f"--model={REPO}/crates/demo/tests/tiny"),
+        *("--requests=3", "--max-tokens=6"),
+        env={"INFEROMETER_ENDPOINT": f"http://{serve.otlp_http}"},
+    )
+    totals = json.loads(demo.wait_for_line("totals: (.*)")[1])
+    serve.wait_for_total("inferometer_tokens_total", totals["output_tokens"], 'type="output"')
+    assert "metrics: http" not in demo.log()
