@@ -5,11 +5,11 @@ mod room;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{mem, sync::Arc};
 
 use inferometer_model::{
-    Device, Event, Identity, Name, Reading, Service, Table, Totals, catalogue,
+    Device, Event, Gauge, Identity, Name, Reading, Service, Table, Totals, catalogue,
 };
 
 pub(crate) use room::Limits;
@@ -32,6 +32,15 @@ struct Held {
     service: Service,
     heard: SystemTime,
     overflow_series: usize,
+    /// The gauges that were cleared last. They keep their room, however full the store is by now.
+    cleared: Table<Gauge, f64>,
+}
+
+impl Held {
+    fn has_room_for(&self, event: &Event) -> bool {
+        self.service.totals.has_series_of(event)
+            || matches!(event, Event::Level(gauge, _) if self.cleared.get(gauge).is_some())
+    }
 }
 
 impl Default for Services {
@@ -75,12 +84,11 @@ impl Services {
         let mut homeless = Vec::new();
         for mut event in events {
             let totals = &held.service.totals;
-            let is_admitted =
-                self.limits.is_roomy(self.series) || totals.has_series_of(&event) || {
-                    let siblings = *siblings.get_or_insert_with(|| self.usage_of(&key));
-                    self.limits
-                        .admits(&event, self.series, siblings + Usage::of(totals))
-                };
+            let is_admitted = self.limits.is_roomy(self.series) || held.has_room_for(&event) || {
+                let siblings = *siblings.get_or_insert_with(|| self.usage_of(&key));
+                self.limits
+                    .admits(&event, self.series, siblings + Usage::of(totals))
+            };
             self.overflowed += u64::from(is_folded || !is_admitted);
             if is_admitted || self.fold(&mut event, &mut held) {
                 self.add(&mut held, event, now);
@@ -156,6 +164,7 @@ impl Services {
             service: Service::new(key.clone(), now, Totals::default()),
             heard: now,
             overflow_series: 0,
+            cleared: Table::default(),
         });
         held.heard = held.heard.max(now);
         (key, held)
@@ -199,11 +208,14 @@ impl Services {
     }
 
     pub(super) fn clear_gauges(&mut self) {
-        for Held { service, .. } in self.held.values_mut() {
-            if !service.totals.gauges.is_empty() {
-                self.series -= service.totals.gauges.len();
-                Arc::make_mut(&mut service.totals).gauges = Table::default();
-            }
+        for held in self.held.values_mut() {
+            let totals = &mut held.service.totals;
+            held.cleared = if totals.gauges.is_empty() {
+                Table::default()
+            } else {
+                mem::take(&mut Arc::make_mut(totals).gauges)
+            };
+            self.series -= held.cleared.len();
         }
     }
 

@@ -176,3 +176,19 @@ proptest! {
         prop_assert_eq!(services.series, held);
     }
 }
+
+#[test]
+fn a_live_gauge_keeps_its_series_when_the_store_has_filled_up() {
+    let mut services = services(100);
+    let in_flight = |level| [Event::Level(Gauge::InFlight, level)];
+    services.record(&named("a"), [copy("upload", 0)], at(0));
+    services.record(&named("a"), in_flight(2.0), at(0));
+    for noisy in ["b", "c", "d", "e"] {
+        services.record(&named(noisy), junk(200), at(0));
+    }
+
+    services.clear_gauges();
+    services.record(&named("a"), in_flight(3.0), at(1));
+    let gauges = &services.all()[0].totals.gauges;
+    assert_eq!(gauges.get(&Gauge::InFlight), Some(&3.0));
+}
