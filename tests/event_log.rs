@@ -153,3 +153,24 @@ fn a_log_of_a_later_version_is_refused() {
         "{message}"
     );
 }
+
+#[test]
+fn the_trace_of_a_killed_program_is_read_with_a_note_and_one_cut_inside_an_event_is_not() {
+    let op =
+        json!({"args": {"event": "op", "name": "a", "end_unix_nanos": 900, "duration_nanos": 500}});
+    let unclosed = format!(
+        "[{},\n{op},\n{op}",
+        json!({"args": {"inferometer_events": 1}})
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (end, has_note) in [("", true), ("\n", true), ("\n]\n", false)] {
+        fs::write(&file, format!("{unclosed}{end}")).unwrap();
+        let report = report(file.path());
+        assert_eq!(report["ops"][0]["count"], 2);
+        assert_eq!(report["notes"].to_string().contains("not closed"), has_note);
+    }
+
+    fs::write(&file, &unclosed[..unclosed.len() - 1]).unwrap();
+    let message = binary::refusal(binary::inferometer(&["report"]).arg(file.path()));
+    assert!(message.contains("ends early"), "{message}");
+}

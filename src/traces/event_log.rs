@@ -17,6 +17,9 @@ const FORMAT_VERSION: u32 = 1;
 /// The lines need no analysis, so those that end within this time are kept only as their totals.
 const WINDOW_NANOS: u64 = 20_000_000;
 
+const UNCLOSED: &str = "The event log was not closed: its program was killed or is still running, \
+                        so the last events may be missing.";
+
 /// Whether JSON that starts with `head` is an event log.
 pub(super) fn recognises(head: &[u8]) -> bool {
     memchr::memmem::find(&head[..head.len().min(256)], br#""inferometer_events":"#).is_some()
@@ -47,12 +50,27 @@ pub(super) fn read(input: Input, visit: &mut impl FnMut(Recording)) -> Result<()
         Ok(())
     };
     let mut stream = Stream::new(input);
+    let mut is_unclosed = false;
     while let Some(first) = stream.peek()? {
-        match first {
-            b'[' => stream
-                .array(|stream| stream.value::<TraceEvent>()?.args.map_or(Ok(()), &mut take))?,
-            _ => take(stream.value()?)?,
+        if first != b'[' {
+            take(stream.value()?)?;
+            continue;
         }
+        let mut is_after_event = false;
+        let result = stream.array(|stream| {
+            is_after_event = false;
+            let event: TraceEvent = stream.value()?;
+            is_after_event = true;
+            event.args.map_or(Ok(()), &mut take)
+        });
+        match result {
+            // The recorder writes whole events, so a copy that was cut short is still an error.
+            Err(Cause::TruncatedJson(_)) if is_after_event => is_unclosed = true,
+            result => result?,
+        }
+    }
+    if let Some(run) = run.as_mut().filter(|_| is_unclosed) {
+        run.recording.notes.insert(UNCLOSED.into());
     }
     run.map(Run::finish).into_iter().for_each(visit);
     Ok(())
@@ -167,12 +185,12 @@ impl Run {
                     memory: line.memory,
                     peer_gpu: line.peer_gpu,
                 };
-                (call.bytes, call.failed) = (line.bytes, line.failed);
+                (call.bytes, call.failed) = (line.bytes, Some(line.failed));
                 record(Event::Op(key, call));
             }
             Kind::Error => {
                 let mut totals = OpTotals::default();
-                totals.errors = 1;
+                totals.errors = Some(1);
                 record(Event::Ops(key, totals));
             }
             Kind::Allocate | Kind::Free => {

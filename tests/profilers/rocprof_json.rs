@@ -76,7 +76,7 @@ fn only_an_error_code_is_an_error() {
     let report = report(process(json!({"hip_api": calls})));
     assert_eq!(
         report.rows("ops", "op errors"),
-        ["hipEventQuery 0", "hipGetErrorString 0", "hipMalloc 1"]
+        ["hipEventQuery 0", "hipGetErrorString -", "hipMalloc 1"]
     );
 }
 

@@ -170,3 +170,13 @@ fn what_cannot_be_done_with_a_saved_report_is_said() {
         assert!(error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn a_trace_without_results_has_no_count_of_errors() {
+    let files = Files::new();
+    let trace = trace(&files, &["gemm"]);
+    for format in ["prometheus", "json"] {
+        let text = output(&mut report(&[&trace, "--format", format]));
+        assert!(text.contains("gemm") && !text.contains("errors"), "{text}");
+    }
+}

@@ -79,8 +79,8 @@ pub struct Call {
     pub bytes: Option<u64>,
     /// The way that those bytes took.
     pub route: Route,
-    /// Whether it ended in an error.
-    pub failed: bool,
+    /// Whether it ended in an error, where its result is known.
+    pub failed: Option<bool>,
     /// A kernel's geometry.
     pub launch: Option<Launch>,
     /// The sampled span that it came from.

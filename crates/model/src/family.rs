@@ -124,12 +124,10 @@ fn service_points<'a>(service: &'a Service, add: &mut impl FnMut(&'static Metric
             let seconds = Value::Number(self_time.as_nanos() as f64 / 1e9);
             add(&catalogue::OP_SELF, labels.clone(), row.since, seconds);
         }
-        add(
-            &catalogue::OP_ERRORS,
-            labels.clone(),
-            row.since,
-            Value::Number(op.errors as f64),
-        );
+        if let Some(errors) = op.errors {
+            let errors = Value::Number(errors as f64);
+            add(&catalogue::OP_ERRORS, labels.clone(), row.since, errors);
+        }
         add(
             &catalogue::OP_DURATION,
             labels,

@@ -15,8 +15,8 @@ pub struct OpTotals {
     pub durations: Histogram,
     /// The self time of those calls that have one.
     pub self_time: Option<Duration>,
-    /// The calls that failed.
-    pub errors: u64,
+    /// The calls that failed, if the result of any is known.
+    pub errors: Option<u64>,
     /// The latest launch.
     pub launch: Option<Launch>,
     transfers: Vec<(Route, Transfers)>,
@@ -64,7 +64,7 @@ impl Default for OpTotals {
         Self {
             durations: Histogram::new(Layout::Op),
             self_time: None,
-            errors: 0,
+            errors: None,
             launch: None,
             transfers: Vec::new(),
         }
@@ -85,7 +85,7 @@ impl OpTotals {
         if let Some(bytes) = call.bytes {
             self.add_transfers(call.route, &Transfers::one(bytes, call.duration));
         }
-        self.add_details(call.self_time, call.failed.into(), call.launch);
+        self.add_details(call.self_time, call.failed.map(u64::from), call.launch);
     }
 
     /// Adds `other`, which is the later of the two.
@@ -97,11 +97,13 @@ impl OpTotals {
         self.add_details(other.self_time, other.errors, other.launch);
     }
 
-    fn add_details(&mut self, self_time: Option<Duration>, errors: u64, launch: Option<Launch>) {
+    fn add_details(&mut self, self_time: Option<Duration>, errors: Option<u64>, launch: Option<Launch>) {
         if let Some(more) = self_time {
             self.self_time = Some(self.self_time.unwrap_or_default().saturating_add(more));
         }
-        self.errors = self.errors.saturating_add(errors);
+        if let Some(more) = errors {
+            self.errors = Some(self.errors.unwrap_or_default().saturating_add(more));
+        }
         self.launch = launch.or(self.launch);
     }
 

@@ -25,7 +25,7 @@ fn batch(name: &str, nanos: &[u64]) -> Batch {
     for &nanos in nanos {
         let duration = Duration::from_nanos(nanos);
         let mut call = Call::new(duration);
-        (call.self_time, call.bytes, call.failed) = (Some(duration / 2), Some(nanos), true);
+        (call.self_time, call.bytes, call.failed) = (Some(duration / 2), Some(nanos), Some(true));
         call.route = Route {
             memory: Some(Memory::Pinned),
             peer_gpu: Some(nanos as u32 % 2),
@@ -154,4 +154,21 @@ fn the_fullest_histogram_and_identity_fit_a_batch() {
         (received.identity.get("service.name"), received.events),
         (Some("api"), sent.events)
     );
+}
+
+#[test]
+fn no_errors_and_no_known_results_arrive_as_different_things() {
+    for (failed, errors) in [(None, None), (Some(false), Some(0))] {
+        let mut call = Call::new(Duration::from_millis(1));
+        call.failed = failed;
+        let mut totals = Totals::default();
+        let key = OpKey::new("gemm", EventType::Kernel, Gpu::Index(0));
+        totals.record(Event::Op(key, call), UNIX_EPOCH);
+        let sent = Batch {
+            events: totals.into_events().collect(),
+            ..Batch::default()
+        };
+        let (arrived, _) = Batch::decode(&sent.encode()).unwrap();
+        assert!(matches!(&arrived.events[..], [Event::Ops(_, op)] if op.errors == errors));
+    }
 }

@@ -13,7 +13,7 @@ const GPU: &str = "inferometer.gpu";
 pub(super) fn read(span: &Span, name: Name, events: &mut Vec<Event>) -> Result<(), BadSpan> {
     let mut key = OpKey::new(name, EventType::Op, Gpu::None);
     let mut call = Call::new(span.duration);
-    call.failed = span.failed;
+    call.failed = Some(span.failed);
     call.trace = span.trace;
 
     let attributes = span.attributes;

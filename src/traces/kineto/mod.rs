@@ -169,7 +169,7 @@ impl Reader {
             thread,
             time,
             correlation,
-            failed: false,
+            failed: None,
         });
     }
 

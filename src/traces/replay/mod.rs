@@ -93,6 +93,7 @@ fn at_zero(event: &Event) -> Option<Event> {
         Event::Ops(key, totals) => {
             let mut zero = OpTotals::default();
             zero.self_time = totals.self_time.and(Some(Duration::ZERO));
+            zero.errors = totals.errors.and(Some(0));
             for (route, _) in totals.transfers() {
                 zero.add_transfers(*route, &Transfers::default());
             }

@@ -238,7 +238,7 @@ impl Run {
             thread: u64::MAX,
             time,
             correlation: None,
-            failed: false,
+            failed: None,
         });
     }
 
@@ -268,8 +268,9 @@ impl Run {
             Some("MARKER_CORE") if name != "roctxGetThreadId" => Role::of_range(name),
             _ => Role::of_call(name),
         };
-        let failed = !matches!(status, None | Some(0 | NOT_READY))
-            && !WITHOUT_STATUS.iter().any(|start| name.starts_with(start));
+        let failed = status
+            .filter(|_| !WITHOUT_STATUS.iter().any(|start| name.starts_with(start)))
+            .map(|code| !matches!(code, 0 | NOT_READY));
         self.lacks_status |= status.is_none() && matches!(family, Some("HIP" | "HSA"));
         self.recording.add_host(Host {
             name,

@@ -15,7 +15,7 @@ fn host(name: &str, role: Role, start: i64, end: i64) -> Host<'_> {
         thread: 1,
         time,
         correlation: None,
-        failed: false,
+        failed: None,
     }
 }
 
@@ -349,7 +349,7 @@ fn only_a_large_copy_from_pageable_memory_gets_a_remark_even_among_small_ones() 
 fn counters_errors_notes_and_drops_reach_the_table() {
     let rank = || {
         let failed = Host {
-            failed: true,
+            failed: Some(true),
             ..host("hipMalloc", Role::Call(EventType::Alloc), 0, 5)
         };
         let mut rank = recording(&[failed], &[kernel("backwards", 0, 9, 8)]);

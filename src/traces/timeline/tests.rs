@@ -17,7 +17,7 @@ fn host(name: &str, role: Role, start: i64, end: i64) -> Host<'_> {
         thread: 1,
         time,
         correlation: None,
-        failed: false,
+        failed: None,
     }
 }
 

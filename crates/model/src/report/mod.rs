@@ -198,8 +198,9 @@ pub struct OpRow {
     /// only the steps that fed its GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_per_step: Option<f64>,
-    /// Calls that failed.
-    pub errors: u64,
+    /// Calls that failed, if the result of any is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errors: Option<u64>,
     /// Its latest launch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<Launch>,

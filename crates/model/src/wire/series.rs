@@ -30,6 +30,9 @@ pub(super) struct Series {
     transfers: Vec<Bytes>,
     #[prost(message, optional, tag = "8")]
     launch: Option<Geometry>,
+    /// An op's `count` is no count of errors, since none of its calls had a known result.
+    #[prost(bool, tag = "9")]
+    lacks_results: bool,
 }
 
 #[derive(Message)]
@@ -143,7 +146,8 @@ impl Series {
         });
         Self {
             durations: Some(Cells::of(&op.durations)),
-            count: op.errors,
+            count: op.errors.unwrap_or_default(),
+            lacks_results: op.errors.is_none(),
             self_nanos: op.self_time.map(nanos),
             transfers: transfers.collect(),
             launch: op.launch.map(|launch| Geometry {
@@ -261,7 +265,7 @@ impl Series {
     fn op(&self) -> Result<OpTotals, Unread> {
         let mut op = OpTotals::default();
         op.durations = self.histogram(Layout::Op)?;
-        op.errors = self.count;
+        op.errors = (!self.lacks_results).then_some(self.count);
         op.self_time = self.self_nanos.map(Duration::from_nanos);
         op.launch = self.launch.as_ref().and_then(|of| {
             Some(Launch {

@@ -130,7 +130,7 @@ impl Delta<'_> {
 
         let mut op = OpTotals::default();
         op.durations = self.histogram(Layout::Op);
-        op.errors = self.sum(Sum::Errors);
+        op.errors = self.measured(Sum::Errors);
         op.launch = self.now.launch();
         op.self_time = (self
             .measured(Sum::SelfNanos)
@@ -147,6 +147,7 @@ impl Delta<'_> {
         }
         // An op that only allocates has no durations to show.
         if op != OpTotals::default() {
+            op.errors.get_or_insert(0);
             events.push(Event::Ops(key, op));
         }
     }

@@ -179,12 +179,12 @@ impl Record {
         key.phase = slot.phase;
         if sample.count == 0 {
             let mut errors = inferometer_model::OpTotals::default();
-            errors.errors = sample.failed.into();
+            errors.errors = Some(sample.failed.into());
             return [Some(Event::Ops(key, errors)), None];
         }
         let mut call = Call::new(duration);
         call.self_time = sample.self_nanos.map(Duration::from_nanos);
-        (call.bytes, call.route, call.failed) = (sample.amount, *route, sample.failed);
+        (call.bytes, call.route, call.failed) = (sample.amount, *route, Some(sample.failed));
         [Some(Event::Op(key, call)), None]
     }
 }

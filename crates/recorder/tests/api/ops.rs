@@ -69,7 +69,7 @@ fn an_owned_span_ends_on_another_thread() {
     let report = recorder::report();
     assert_eq!(
         (row(&report, "download").errors, report.transfers[0].bytes),
-        (1, 512)
+        (Some(1), 512)
     );
 }
 
@@ -118,8 +118,9 @@ fn errors_and_instants_are_counted() {
             row(&report, "parse").duration.count,
             row(&report, "parse").errors
         ),
-        (2, 2)
+        (2, Some(2))
     );
+    assert_eq!(row(&report, "evicted").errors, Some(0));
     let evicted = row(&report, "evicted").duration;
     assert_eq!((evicted.count, evicted.total_seconds), (1, 0.0));
 }

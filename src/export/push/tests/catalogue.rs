@@ -14,6 +14,7 @@ fn every_metric(now: SystemTime) -> Snapshot {
     let mut key = OpKey::new("copy \"é\"", EventType::P2p, Gpu::Index(0));
     key.device = device.clone();
     let mut call = Call::new(time);
+    call.failed = Some(false);
     (call.self_time, call.bytes) = (Some(time), Some(64));
     (call.route.memory, call.route.peer_gpu) = (Some(Memory::Pinned), Some(1));
     let chat = Operation {

@@ -139,12 +139,12 @@ impl Report {
     }
 
     pub(super) fn errors(&self) -> Table {
-        let mut failed = Vec::from_iter(self.ops.iter().filter(|row| row.errors > 0));
+        let mut failed = Vec::from_iter(self.ops.iter().filter(|row| row.errors > Some(0)));
         failed.sort_by_key(|row| std::cmp::Reverse(row.errors));
         let rows = failed.into_iter().map(|row| {
             let cells = vec![
                 phase(row.phase),
-                row.errors.to_string(),
+                row.errors.unwrap_or_default().to_string(),
                 row.duration.count.to_string(),
             ];
             [self.labels(&row.labels), cells].concat()
