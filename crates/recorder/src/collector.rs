@@ -92,11 +92,25 @@ pub fn identify(identity: Identity) {
 /// What [`identify`] was given, under what the environment says. A malformed
 /// `OTEL_RESOURCE_ATTRIBUTES` is ignored whole, as OpenTelemetry specifies.
 pub fn identity() -> Identity {
-    let given = lock().identity.clone();
-    let [service, attributes] = ["OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES"]
-        .map(|variable| env::var(variable).unwrap_or_default());
-    let identity = given.clone().with_otel_settings(&service, &attributes);
-    identity.unwrap_or_else(|_| given.with_service(service.trim()))
+    Variables::read().identity()
+}
+
+/// The variables that set the identity. A thread of ours must not read them itself: `getenv` may
+/// crash while the host calls `setenv`, as Python does for each write to `os.environ`.
+pub(crate) struct Variables([String; 2]);
+
+impl Variables {
+    pub(crate) fn read() -> Self {
+        let names = ["OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES"];
+        Self(names.map(|name| env::var(name).unwrap_or_default()))
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        let Self([service, attributes]) = self;
+        let given = lock().identity.clone();
+        let identity = given.clone().with_otel_settings(service, attributes);
+        identity.unwrap_or_else(|_| given.with_service(service.trim()))
+    }
 }
 
 /// The identity that series and reports show: other attributes may be private.
