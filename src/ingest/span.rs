@@ -13,6 +13,10 @@ pub(crate) struct Span<'a> {
     pub(crate) failed: bool,
     /// Its ids, if it has valid ones and was sampled.
     pub(crate) trace: Option<TraceContext>,
+    /// The id of its parent, or zero.
+    pub(crate) parent: u64,
+    /// In nanoseconds since 1970.
+    pub(crate) start: u64,
     /// The name of the instrumentation scope.
     pub(crate) scope: &'a str,
     pub(crate) attributes: Attributes<'a>,

@@ -6,6 +6,7 @@ mod grpc;
 #[cfg(target_os = "linux")]
 mod limits;
 mod refusals;
+mod repeats;
 #[path = "../scraper/mod.rs"]
 mod scraper;
 mod sender;

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod conventions;
+mod repeats;
 mod request;
 mod sglang;
 mod tensorrt_llm;
@@ -13,6 +14,7 @@ mod vllm;
 use inferometer_model::Event;
 
 use super::span::{BadSpan, Span};
+pub(crate) use repeats::{Description, Repeats};
 use request::Account;
 
 /// Gives none for a span that is not its engine's, and is quick about it.

@@ -28,6 +28,8 @@ fn span<'a>(scope: &'a str, name: &'a str, attributes: Pairs<'a>) -> Span<'a> {
         duration: Duration::from_secs(3),
         failed: false,
         trace: Some(TRACE),
+        parent: 0,
+        start: 0,
         scope,
         attributes: Attributes(attributes),
         resource: Attributes::default(),

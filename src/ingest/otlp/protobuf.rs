@@ -114,6 +114,7 @@ impl<'a> Decoder<'a> {
             match number {
                 1 => span.trace_id = field.bytes()?,
                 2 => span.span_id = field.bytes()?,
+                4 => span.parent_id = field.bytes()?,
                 5 => span.name = field.bytes()?,
                 7 => span.start = field.fixed64()?,
                 8 => span.end = field.fixed64()?,
@@ -139,6 +140,8 @@ impl<'a> Decoder<'a> {
             duration: sent.duration()?,
             failed: sent.status == STATUS_ERROR,
             trace: sent.trace(),
+            parent: sent.parent_id.try_into().map_or(0, u64::from_be_bytes),
+            start: sent.start,
             scope: self.scope,
             attributes: self.attributes.all("it")?,
             resource: self.resource.all("its resource")?,
@@ -151,6 +154,7 @@ impl<'a> Decoder<'a> {
 struct SentSpan<'a> {
     trace_id: &'a [u8],
     span_id: &'a [u8],
+    parent_id: &'a [u8],
     name: &'a [u8],
     start: u64,
     end: u64,

@@ -67,9 +67,10 @@ static SCOPE_SPANS: [Field; 2] = [
 
 static SCOPE: [Field; 1] = [field("name", 1, Type::Text)];
 
-static SPAN: [Field; 8] = [
+static SPAN: [Field; 9] = [
     field("traceId", 1, Type::Hex),
     field("spanId", 2, Type::Hex),
+    field("parentSpanId", 4, Type::Hex),
     field("name", 5, Type::Text),
     field("startTimeUnixNano", 7, Type::Time),
     field("endTimeUnixNano", 8, Type::Time),
