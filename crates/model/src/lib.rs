@@ -15,6 +15,8 @@
 //! ```
 
 pub mod catalogue;
+#[doc(hidden)]
+pub mod cuda;
 mod event;
 mod family;
 mod fold;
