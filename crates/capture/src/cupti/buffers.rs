@@ -1,0 +1,63 @@
+//! The memory that CUPTI writes its records to. It is made when first needed and never freed.
+
+use std::alloc::{self, Layout};
+
+/// The least that NVIDIA advises. A busy GPU's buffer comes back only when it is full, so a
+/// larger one would delay its records.
+pub(super) const SIZE: usize = 1 << 20;
+/// CUPTI holds one for each thread that calls CUDA, and any that has work unfinished.
+const MAX_BUFFERS: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Pool {
+    free: Vec<Buffer>,
+    lent: Vec<Buffer>,
+}
+
+#[derive(PartialEq)]
+struct Buffer(*mut u8);
+
+// SAFETY: the pool only keeps the address, and the memory belongs to no thread.
+unsafe impl Send for Buffer {}
+
+impl Pool {
+    /// `SIZE` bytes, aligned for records, unless all are out.
+    pub fn lend(&mut self) -> Option<*mut u8> {
+        let buffer = match self.free.pop() {
+            Some(buffer) => buffer.0,
+            // SAFETY: the layout is not empty.
+            None if self.lent.len() < MAX_BUFFERS => unsafe {
+                alloc::alloc_zeroed(Layout::new::<[u64; SIZE / 8]>())
+            },
+            None => return None,
+        };
+        (!buffer.is_null()).then(|| {
+            self.lent.push(Buffer(buffer));
+            buffer
+        })
+    }
+
+    /// Ignores a buffer that another of CUPTI's clients lent.
+    pub fn take_back(&mut self, buffer: *mut u8) {
+        if let Some(at) = self.lent.iter().position(|lent| lent.0 == buffer) {
+            self.free.push(self.lent.swap_remove(at));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_limit_only_a_buffer_that_came_back_is_lent() {
+        let mut pool = Pool::default();
+        let lent = Vec::from_iter(std::iter::from_fn(|| pool.lend()).take(1000));
+        assert_eq!(lent.len(), 128);
+
+        pool.take_back(&mut 0);
+        assert_eq!(pool.lend(), None);
+        pool.take_back(lent[5]);
+        assert_eq!([pool.lend(), pool.lend()], [Some(lent[5]), None]);
+    }
+}

@@ -1,0 +1,53 @@
+//! The thread that asks CUPTI for its buffers, and hands their totals to the recorder.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
+use std::time::Duration;
+
+use inferometer_model::DropReason;
+use inferometer_recorder::device::{submit, warn};
+
+use super::driver::Driver;
+use super::ledger::Ledger;
+use super::record::Record;
+use super::{Session, lock};
+
+const ROUND: Duration = Duration::from_millis(250);
+
+/// Runs until `exit` brings a way to say that the last round is done, or is dropped.
+pub(super) fn run(session: &Session, driver: Option<&Driver>, exit: &Receiver<SyncSender<()>>) {
+    let mut ledger = Ledger::default();
+    let (mut told_of_error, mut told_of_drops) = (false, false);
+    loop {
+        let done = match exit.recv_timeout(ROUND) {
+            Ok(done) => Some(done),
+            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Disconnected) => return,
+        };
+        if ledger.cards.is_empty() {
+            ledger.cards = driver.and_then(Driver::cards).unwrap_or_default();
+        }
+        // A forced flush gives up on the work that is still running, so only the last is one.
+        if let Err(error) = session.cupti.flush(done.is_some())
+            && !std::mem::replace(&mut told_of_error, true)
+        {
+            warn(format_args!("GPU work may be missing: {error}"));
+        }
+
+        let (mut records, turned_away) = lock(&session.inbox).take();
+        let dropped = session.cupti.take_dropped() + turned_away;
+        if dropped > 0 {
+            records.push(Record::Dropped(DropReason::BufferFull, dropped));
+            if !std::mem::replace(&mut told_of_drops, true) {
+                warn(format_args!(
+                    "the buffers for GPU records are full, so some work is missing; \
+                     inferometer_recorder_dropped_total counts it as buffer_full"
+                ));
+            }
+        }
+        crate::guard((), || submit(ledger.round(records, done.is_some())));
+        if let Some(done) = done {
+            let _ = done.send(());
+            return;
+        }
+    }
+}

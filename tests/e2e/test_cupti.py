@@ -1,0 +1,318 @@
+"""The capture library on a stand-in driver and CUPTI, which are built from NVIDIA's headers."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from exporters import Serve
+
+SOURCES = Path(__file__).with_name("cupti")
+RELEASES = ["12.1", "12.8", "13.0", "13.5"]
+# NVIDIA's 13.5 library does nothing without a driver.
+RUN_WITHOUT_A_DRIVER = RELEASES[:3]
+KINDS = ["CONCURRENT_KERNEL", "GRAPH_TRACE", "MEMCPY", "MEMCPY2", "MEMSET", "MEMORY2"]
+UUIDS = ["GPU-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf", "GPU-b0b1b2b3-b4b5-b6b7-b8b9-babbbcbdbebf"]
+GIB = 1 << 30
+COUNT = "inferometer_op_duration_seconds_count"
+DROPPED = "inferometer_recorder_dropped_total"
+STEPS = "inferometer_step_duration_seconds_count"
+
+
+def on_path(name):
+    found = (Path(folder, name) for folder in os.get_exec_path())
+    path = next((path for path in found if path.exists()), None)
+    assert path, f"{name} is not on PATH; run the tests with scripts/e2e"
+    return path
+
+
+def nvidias(release, pattern):
+    return next(on_path("cupti").glob(f"{release}/nvidia/*/{pattern}"))
+
+
+def record_types(header):
+    """The header's comment on each kind of activity names the type of its records."""
+    for kind in KINDS:
+        before = re.split(rf"CUPTI_ACTIVITY_KIND_{kind}\s*=", header)[0]
+        name = re.findall(r"CUpti_Activity\w+", before.rpartition("/**")[2])[0]
+        yield f"-D{kind}_RECORD={name}"
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    @functools.cache
+    def build(release):
+        folder = tmp_path_factory.mktemp(release)
+        # CUPTI is not beside the driver, where the loader would find it by itself.
+        cupti = folder / "nvidia/cuda_cupti/lib" / f"libcupti.so.{release[:2]}"
+        cupti.parent.mkdir(parents=True)
+        headers = [nvidias(release, f"include/{name}") for name in ("cupti_activity.h", "cuda.h")]
+        includes = [header.parent for header in headers] + [nvidias("crt", "include")]
+        header = headers[0].read_text()
+        flags = [f"-isystem{path}" for path in includes] + list(record_types(header))
+        if "cuptiActivityEnableDriverApi" in header:
+            flags.append("-DCHOOSES_CALLS")
+        for library, files in {
+            folder / "libcuda.so.1": ["driver"],
+            cupti: ["cupti", "gpu"],
+        }.items():
+            sources = [SOURCES / f"{file}.cpp" for file in files]
+            command = ["c++", "-std=c++17", "-shared", "-fPIC", *flags, *sources, "-o", library]
+            subprocess.run(command, check=True)
+        return folder, cupti
+
+    return build
+
+
+class Engine:
+    """Runs cupti/engine.py under capture, and reads what an exporter of its own makes of it."""
+
+    def __init__(self, launcher, stand_ins):
+        self.exporter = Serve(launcher)
+        self.stand_ins = stand_ins
+
+    def start(self, *actions, release="12.8", **env):
+        folder, cupti = self.stand_ins(release)
+        library = str(on_path("libinferometer_capture.so"))
+        env = {
+            "CUDA_INJECTION64_PATH": library,
+            "NVTX_INJECTION64_PATH": library,
+            "INFEROMETER_ENDPOINT": f"http://{self.exporter.otlp_http}",
+            "LD_LIBRARY_PATH": str(folder),
+            "STAND_IN_CUPTI": str(cupti),
+        } | env
+        command = [sys.executable, str(SOURCES / "engine.py"), *actions]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, env=env, text=True, stdin=pipe, stdout=pipe, stderr=pipe)
+
+    def run(self, *actions, **options):
+        """Gives the lines of standard error."""
+        with self.start(*actions, **options) as process:
+            try:
+                self.output, errors = process.communicate(timeout=60)
+            finally:
+                process.kill()
+        assert process.returncode == 0, errors
+        return errors.splitlines()
+
+    def series(self, metric, *labels, having="", scale=1):
+        found: dict[str, float] = {}
+        for text, value in re.findall(
+            rf"^{metric}\{{(.*)\}} (\S+)$", self.exporter.metrics(), re.M
+        ):
+            if having in text:
+                values = dict(re.findall(r'(\w+)="((?:[^"\\]|\\.)*)"', text))
+                # A kernel's name ends in a hash of its signature.
+                key = " ".join(values.get(label, "-").partition("~")[0] for label in labels)
+                found[key] = round(found.get(key, 0) + float(value) * scale, 6)
+        return {key: value for key, value in found.items() if value}
+
+    def on_device(self, metric, scale=1):
+        labels = ("op", "event_type", "gpu", "phase")
+        return self.series(metric, *labels, having='clock="device"', scale=scale)
+
+
+@pytest.fixture
+def engine(own_launcher, stand_ins):
+    return Engine(own_launcher, stand_ins)
+
+
+# The calls, microseconds and microseconds of self time in gpu.cpp, for `generate`.
+WORK = {
+    "Memcpy HtoD h2d 0 none": (1, 500, 500),
+    "Memcpy HtoD h2d 0 prefill": (1, 10, 10),
+    "Memset memset 0 prefill": (1, 5, 5),
+    "vllm::rms_norm kernel 0 prefill": (1, 100, 100),
+    "attention kernel 0 prefill": (1, 200, 180),
+    "Memcpy PtoP p2p 1 prefill": (1, 40, 40),
+    "CUDA graph graph 0 decode": (5, 400, 400),
+    "Memcpy DtoH d2h 0 decode": (5, 10, 10),
+}
+CALLS, TIMES, SELF_TIMES = ({op: row[at] for op, row in WORK.items()} for at in range(3))
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_releases_records_give_exact_totals_in_the_phase_of_their_launch(engine, release):
+    real = str(nvidias(release, "lib/libcupti.so.1?"))
+    env = {"REAL_CUPTI": real} if release in RUN_WITHOUT_A_DRIVER else {}
+    assert engine.run("load", "init", "generate", release=release, **env) == []
+
+    assert engine.on_device(COUNT) == CALLS
+    assert engine.on_device("inferometer_op_duration_seconds_sum", 1e6) == TIMES
+    assert engine.on_device("inferometer_op_self_seconds_total", 1e6) == SELF_TIMES
+    busy = engine.series("inferometer_gpu_busy_seconds_total", "gpu_uuid", scale=1e6)
+    assert busy == {UUIDS[0]: 1205, UUIDS[1]: 40}
+    assert engine.series("inferometer_transfer_bytes_total", "op", "memory", "peer_gpu") == {
+        "Memcpy HtoD pageable -": 6 * GIB,
+        "Memcpy HtoD pinned -": 2048,
+        "Memcpy DtoH pinned -": 40,
+        "Memcpy PtoP device 0": 8192,
+        "Memset device -": 512,
+    }
+    allocated = engine.series("inferometer_memory_allocated_bytes_total", "gpu")
+    assert allocated == {"0": 9 * GIB, "none": 4096}
+    assert engine.series("inferometer_memory_freed_bytes_total", "gpu") == {"0": 2 * GIB}
+    assert engine.series(COUNT, "op", having='event_type="api"') == {}
+    assert engine.series(DROPPED, "reason") == {}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_running_program_shows_its_work_memory_and_occupancy(engine, release):
+    with engine.start("load", "init", "generate", "wait", release=release) as process:
+        engine.exporter.wait_for_total(COUNT, sum(CALLS.values()), 'clock="device"')
+        assert engine.series("inferometer_memory_in_use_bytes", "gpu")["0"] == 7 * GIB
+        assert engine.series("inferometer_memory_peak_bytes", "gpu")["0"] == 8 * GIB
+        # Of eight blocks of 256 threads, an H100 has registers for two and shared memory for three.
+        occupancy = engine.series("inferometer_kernel_occupancy_ratio", "op")
+        assert occupancy == {"vllm::rms_norm": 2 / 8, "attention": 3 / 8}
+        assert process.communicate() == ("", "")
+
+
+def test_nodes_gives_a_graphs_kernels_in_its_place(engine):
+    assert engine.run("load", "init", "generate", INFEROMETER_GRAPHS="nodes") == []
+    decode = engine.series(COUNT, "op", having='phase="decode"')
+    assert decode == {"gemv": 10, "Memcpy DtoH": 5}
+
+
+@pytest.mark.parametrize(
+    ("release", "actions", "recorded"),
+    [
+        ("12.8", ["step_without_phase"], "none"),
+        ("12.8", ["step"], "some"),
+        ("12.1", [], "none"),
+        ("12.1", ["step"], "all"),
+    ],
+)
+def test_no_more_calls_are_recorded_than_steps_need(engine, release, actions, recorded):
+    engine.run("load", "init", *actions, "print_state", release=release)
+    assert engine.output == f"subscribed: yes, calls recorded: {recorded}\n"
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_api_gives_every_call_and_its_errors(engine, release):
+    engine.run("load", "init", "generate", release=release, INFEROMETER_CAPTURE="api,sync")
+    calls = engine.series(COUNT, "op", "event_type", "phase", having='clock="host"')
+    assert calls == {
+        "cudaMalloc alloc none": 1,
+        "cudaMemcpyAsync api none": 1,
+        "cudaMemcpyAsync api prefill": 2,
+        "cudaMemsetAsync api prefill": 1,
+        "cudaLaunchKernel api prefill": 1,
+        "cuLaunchKernel api prefill": 1,
+        "cudaGraphLaunch api decode": 5,
+        "cudaMemcpyAsync api decode": 5,
+        "cudaEventQuery api decode": 5,
+        "cudaStreamSynchronize sync decode": 1,
+    }
+    assert engine.series("inferometer_op_errors_total", "op") == {"cudaMalloc": 1}
+    assert engine.on_device(COUNT) == CALLS
+
+
+@pytest.mark.parametrize("release", ["12.1", "13.5"])
+def test_sync_gives_the_waits_alone(engine, release):
+    engine.run("load", "init", "generate", release=release, INFEROMETER_CAPTURE="sync")
+    waits = engine.series("inferometer_op_duration_seconds_sum", "op", having='clock="host"')
+    assert waits == {"cudaStreamSynchronize": 3e-6}
+
+
+def test_cupti_is_found_beside_the_runtime_of_a_wheel(engine):
+    folder, _ = engine.stand_ins("12.8")
+    runtime = folder / "nvidia/cuda_runtime/lib/libcudart.so.12"
+    runtime.parent.mkdir(parents=True)
+    shutil.copy(folder / "libcuda.so.1", runtime)
+    assert engine.run("runtime", "init", "generate", STAND_IN_RUNTIME=str(runtime)) == []
+    assert engine.on_device(COUNT) == CALLS
+
+
+@pytest.mark.parametrize(
+    ("before", "env", "cause"),
+    [
+        (["other_profiler"], {}, "another profiler holds CUPTI"),
+        (["load"], {"CUPTI_VERSION": "140000"}, "has API version 140000"),
+        (["load"], {"CUPTI_VERSION": "17"}, "has API version 17"),
+        (["load"], {"CUPTI_FAULT": "cuptiActivityEnable 35"}, "CUPTI error 35"),
+        ([], {"INFEROMETER_CUPTI_LIB": "/absent/libcupti.so"}, "/absent/libcupti.so"),
+        ([], {"INFEROMETER_CUPTI_LIB": "libm.so.6"}, "is not a CUPTI"),
+    ],
+)
+def test_without_cupti_one_line_says_why_and_steps_go_on(engine, before, env, cause):
+    [line] = engine.run(*before, "init", "generate", **env)
+    assert line.startswith("inferometer: GPU work is not captured: ")
+    assert cause in line
+    assert engine.series(STEPS, "phase") == {"prefill": 1, "decode": 5}
+    assert engine.on_device(COUNT) == {}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_nvidias_own_library_binds_and_then_refuses_for_want_of_a_driver(engine, release):
+    real = str(nvidias(release, "lib/libcupti.so.1?"))
+    [line] = engine.run("init", "step", release=release, INFEROMETER_CUPTI_LIB=real)
+    function = "cuptiSubscribe" if release in RUN_WITHOUT_A_DRIVER else "cuptiGetVersion"
+    assert f"{function} failed with CUPTI error" in line
+    assert engine.series(STEPS, "phase") == {"decode": 1}
+
+
+def test_a_failed_start_leaves_cupti_to_other_profilers(engine):
+    engine.run("load", "init", "other_profiler", CUPTI_FAULT="cuptiActivityRegisterCallbacks 999")
+    assert engine.output == "other profiler: 0\n"
+
+
+def test_a_kind_that_is_refused_spoils_no_other(engine):
+    [line] = engine.run("load", "init", "generate", CUPTI_FAULT="no allocations")
+    assert "allocations are not captured" in line
+    assert engine.on_device(COUNT) == CALLS
+
+
+def test_a_flush_that_fails_is_told_once(engine):
+    [line] = engine.run("load", "init", "generate", CUPTI_FAULT="cuptiActivityFlushAll 999")
+    assert "cuptiActivityFlushAll failed" in line
+
+
+def test_a_flush_that_hangs_does_not_keep_the_program_from_ending(engine):
+    engine.run("load", "init", "generate", CUPTI_FAULT="hang")
+    assert engine.series(STEPS, "phase") == {"prefill": 1, "decode": 5}
+
+
+def test_unfinished_work_is_counted_as_such_and_holds_back_nothing_at_exit(engine):
+    assert engine.run("load", "init", "launch_endless 3", "generate") == []
+    assert engine.on_device(COUNT) == CALLS
+    assert engine.series(DROPPED, "reason") == {"incomplete": 3}
+
+
+def test_with_full_buffers_every_record_is_accounted_for(engine):
+    [line] = engine.run("load", "init", "launch_endless 700000")
+    assert "buffer_full" in line
+    dropped = engine.series(DROPPED, "reason")
+    assert dropped.keys() == {"buffer_full", "incomplete"}
+    assert sum(dropped.values()) == 700_000
+
+
+def test_work_that_fills_many_buffers_adds_up(engine):
+    real = str(nvidias("12.8", "lib/libcupti.so.12"))
+    assert engine.run("load", "init", "launch_many 50000", REAL_CUPTI=real) == []
+    assert engine.on_device(COUNT) == {"tiny kernel 0 none": 50_000}
+    assert engine.series("inferometer_gpu_busy_seconds_total", "gpu") == {"0": 0.1}
+
+
+def test_odd_records_are_counted_or_dropped_by_reason(engine):
+    assert engine.run("load", "init", "launch_odd", "synchronize") == []
+    kernels = engine.series(COUNT, "op", "gpu_uuid")
+    assert kernels.pop(f"unnamed kernel {UUIDS[0]}") == kernels.pop("elsewhere -") == 1
+    [name] = kernels
+    assert name.startswith('say \\"\ufffd\\"')
+    assert engine.series(DROPPED, "reason") == {"negative_duration": 1}
+
+
+def test_a_forked_child_leaves_cupti_alone_and_counts_nothing_twice(engine):
+    assert engine.run("load", "init", "generate", "fork") == []
+    assert engine.on_device(COUNT) == CALLS
+    assert engine.series(STEPS, "phase") == {"prefill": 1, "decode": 6}
+
+
+def test_a_worker_that_skips_its_exit_handlers_loses_nothing(engine):
+    assert engine.run("load", "init", "generate", "_exit") == []
+    assert engine.on_device(COUNT) == CALLS
