@@ -18,8 +18,9 @@ FROM source AS build-exporter
 RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,id=inferometer-target,target=/src/target,sharing=locked \
     find crates src -type f -exec touch {} + \
-    && cargo build --locked --release --package inferometer \
-    && install -D --target-directory=/out/bin target/release/inferometer
+    && cargo build --locked --release --package inferometer --package inferometer-capture \
+    && install -D --target-directory=/out/bin \
+        target/release/inferometer target/release/libinferometer_capture.so
 
 FROM source AS build-demo
 RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,sharing=locked \

@@ -137,6 +137,12 @@ def test_the_image_has_ca_roots_and_no_build_tools(buildah: Buildah, container: 
     assert {"cargo", "cc", "inferometer", "inferometer-demo"} & set(programs) == {"inferometer"}
 
 
+def test_run_finds_the_capture_library_in_the_image(buildah: Buildah, container: str) -> None:
+    command = ("inferometer", "run", "printenv", "NVTX_INJECTION64_PATH")
+    found = buildah("run", f"--env=INFEROMETER_ENDPOINT={free_address()}", container, *command)
+    assert found == "/usr/local/bin/libinferometer_capture.so"
+
+
 def test_hadolint_finds_nothing() -> None:
     assert run("hadolint", "--failure-threshold=style", DOCKER / "Dockerfile") == ""
 
