@@ -21,6 +21,7 @@
 pub mod cli;
 mod client;
 mod config;
+mod devices;
 mod embed;
 mod error;
 mod export;

@@ -1,7 +1,12 @@
 //! Real recordings against totals that other programs computed from them.
 //!
 //! `INFEROMETER_CORPUS=FOLDER cargo test --test corpus` runs it. The folder has `expected.json`,
-//! which gives the totals of each file in it, and TraceLens' summaries under `reference/`.
+//! which gives the totals of each file in it, TraceLens' summaries under `reference/`, and sysfs
+//! trees under `amdgpu/`.
+
+mod binary;
+#[allow(dead_code, reason = "these tests use a part")]
+mod scraper;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -160,6 +165,40 @@ fn each_row_of_a_rocprofv3_table_is_one_event() {
                         )
                     });
             assert_eq!(found, expected, "{}", table.display());
+        }
+    }
+}
+
+#[test]
+fn each_sysfs_tree_gives_its_known_readings() {
+    let vega56: &[(&str, &[f64])] = &[
+        ("hw_gpu_utilization_ratio", &[0.0]),
+        ("hw_power_watts", &[8.0]),
+        ("inferometer_gpu_power_limit_watts", &[260.0]),
+        ("hw_temperature_celsius", &[38.0, 38.0, 39.0]),
+        ("hw_voltage_volts", &[0.762]),
+        ("hw_gpu_memory_usage_bytes", &[16_613_376.0]),
+        ("hw_gpu_memory_limit_bytes", &[8_573_157_376.0]),
+    ];
+    let rx7900xtx: &[(&str, &[f64])] = &[
+        ("hw_gpu_utilization_ratio", &[0.03]),
+        ("hw_power_watts", &[68.0]),
+        ("hw_temperature_celsius", &[53.0, 61.0, 68.0]),
+        ("hw_gpu_memory_usage_bytes", &[]),
+        ("hw_gpu_memory_limit_bytes", &[]),
+    ];
+    for (tree, expected) in [("vega56", vega56), ("rx7900xtx", rx7900xtx)] {
+        let root = tempfile::tempdir().unwrap();
+        let cards = corpus().join("amdgpu").join(tree).canonicalize().unwrap();
+        fs::create_dir(root.path().join("class")).unwrap();
+        std::os::unix::fs::symlink(cards, root.path().join("class/drm")).unwrap();
+        let root = root.path().to_str().unwrap();
+        let serve = binary::Serve::start(&["--sysfs-root", root, "--nvml-lib", "off"], &[]);
+        let page = scraper::get(serve.address, "/metrics", &[]).text();
+        for &(metric, values) in expected {
+            let start = format!("{metric}{{gpu=\"0\",");
+            let found = page.lines().filter_map(|line| scraper::value(line, &start));
+            assert_eq!(Vec::from_iter(found), values, "{tree}: {metric}");
         }
     }
 }

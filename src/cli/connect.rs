@@ -14,7 +14,7 @@ use crate::client::{Client, FetchError, Login, PemFile, Shown, Tls, TlsFiles};
 const PASSWORD_VARIABLE: &str = "INFEROMETER_PASSWORD";
 const MAX_PASSWORD_BYTES: u64 = 4096;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "For a URL")]
 pub(super) struct ConnectFlags {
     /// The name for basic auth; the password is in INFEROMETER_PASSWORD or --password-file
@@ -39,7 +39,7 @@ pub(super) struct ConnectFlags {
 
     /// How long an answer may take
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 /// A server, and a client that is ready to ask it.

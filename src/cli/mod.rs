@@ -1,9 +1,13 @@
 //! The `inferometer` command. Each subcommand has a file of its own.
 
+mod cards;
 mod connect;
+mod doctor;
+mod inherited;
 mod output;
 mod replay;
 mod report;
+mod run;
 mod running;
 mod serve;
 
@@ -16,8 +20,10 @@ use clap::Parser;
 #[command(name = "inferometer", version)]
 enum Command {
     Serve(serve::Serve),
+    Run(run::Run),
     Report(report::ReportCommand),
     Replay(replay::Replay),
+    Doctor(doctor::Doctor),
 }
 
 /// Runs the command that the process's arguments give.
@@ -32,8 +38,10 @@ pub fn main() -> ExitCode {
 
     let result = match command {
         Command::Serve(serve) => serve.run(),
+        Command::Run(run) => run.run(),
         Command::Report(report) => report.run(),
         Command::Replay(replay) => replay.run(),
+        Command::Doctor(doctor) => doctor.run(),
     };
     result.unwrap_or_else(|error| {
         output::remark("error", &error.to_string());

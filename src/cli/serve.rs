@@ -4,18 +4,23 @@ use std::{env, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, tim
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::cards::{self, CardFlags};
 use super::running::{ExporterFlags, Failure, bind_unless_off, blame, is_off};
 use crate::http::{Count, Limits, Tokens, WebConfig};
 use crate::ingest::{Ingest, otlp, recorders};
-use crate::{config::Config, exporter::Outputs, store::Store};
+use crate::{config::Config, devices::Devices, exporter::Outputs, store::Store};
 
 const TOKEN_VARIABLE: &str = "INFEROMETER_TOKEN";
 
+/// How long the first scrape and the first spans are held back for the cards' first poll.
+const FIRST_POLL: Duration = Duration::from_secs(1);
+
 /// Run the exporter
 ///
-/// Takes OTLP spans and the totals of recorders, and serves /metrics, /healthz and /readyz. Set
-/// OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics over OTLP too, and INFEROMETER_TOKEN to ask
-/// senders for a bearer token. SIGTERM or Ctrl-C makes a last push and exits.
+/// Takes OTLP spans and the totals of recorders, polls the node's cards, and serves /metrics,
+/// /healthz and /readyz. Set OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics over OTLP too, and
+/// INFEROMETER_TOKEN to ask senders for a bearer token. SIGTERM or Ctrl-C makes a last push and
+/// exits.
 #[derive(clap::Args)]
 pub(super) struct Serve {
     #[command(flatten)]
@@ -48,6 +53,13 @@ pub(super) struct Serve {
     /// A YAML file with rules that rename or drop ops, and further identity labels
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+
+    #[command(flatten)]
+    cards: CardFlags,
+
+    /// The pause between two polls of a card
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = cards::interval)]
+    device_interval: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,7 +77,10 @@ impl Serve {
         let config = config.map_err(blame("--config"))?.unwrap_or_default();
         let (tokens, tls) = (self.tokens()?, self.tls()?);
 
-        let ingest = Ingest::new(Arc::clone(store), config.rules());
+        let devices = Devices::start(self.cards.settings(self.device_interval)?, true);
+        let indices = Arc::clone(&devices.indices);
+
+        let ingest = Ingest::new(Arc::clone(store), config.rules(), indices);
         let health = Arc::clone(&ingest.health);
         let count: Count = Arc::new(move |reason, items| health.count_dropped(reason, items));
         let guard = |routes| match &tokens {
@@ -86,6 +101,8 @@ impl Serve {
             let listener = bind_unless_off(flag, address)?;
             ports.extend(listener.map(|listener| (flag, what, listener, routes, tls)));
         }
+        devices.wait(1, FIRST_POLL);
+        store.add_health(move || devices.readings());
         let limits = ingest_limits(ports.len(), raise_file_limit());
         for (flag, what, listener, routes, tls) in ports {
             let address = listener.local_addr();

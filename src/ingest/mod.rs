@@ -10,31 +10,36 @@ mod refusal;
 mod rules;
 mod span;
 
-use std::{sync::Arc, time::SystemTime};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 pub(crate) use health::Health;
 pub(crate) use rules::{Action, Rule, Rules};
 
-use crate::store::Store;
+use crate::{devices::Indices, store::Store};
 use budget::Budget;
 
 /// What every ingest route shares.
 pub(crate) struct Ingest {
     store: Arc<Store>,
     rules: Rules,
+    indices: Arc<Indices>,
     budget: Arc<Budget>,
+    repeats: Mutex<engines::Repeats>,
     pub(crate) health: Arc<Health>,
 }
 
 impl Ingest {
-    pub(crate) fn new(store: Arc<Store>, rules: Rules) -> Arc<Self> {
+    pub(crate) fn new(store: Arc<Store>, rules: Rules, indices: Arc<Indices>) -> Arc<Self> {
         let health = Arc::new(Health::new(SystemTime::now()));
         let readings = Arc::clone(&health);
         store.add_health(move || readings.readings());
         Arc::new(Self {
             store,
             rules,
+            indices,
             budget: Arc::default(),
+            repeats: Mutex::default(),
             health,
         })
     }

@@ -49,7 +49,7 @@ impl Store {
         lock(&self.polls).sources.push(Box::new(source));
     }
 
-    /// Puts the counters that some part of the exporter keeps about itself into each snapshot.
+    /// Puts the readings that some part of the exporter keeps at hand into each snapshot.
     pub(crate) fn add_health(&self, readings: impl Fn() -> Vec<Reading> + Send + 'static) {
         lock(&self.polls).health.push(Box::new(readings));
     }

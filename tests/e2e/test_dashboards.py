@@ -1,6 +1,6 @@
 """Every query of the dashboards, on Prometheus by scrape and on VictoriaMetrics by push.
 
-Of three nodes, one runs the demo, one takes spans, and one replays a GPU trace.
+Of three nodes, one runs the demo, one takes spans and reads a card, and one replays a GPU trace.
 """
 
 import itertools
@@ -13,13 +13,14 @@ import time
 
 import pytest
 from backends import Backend, VictoriaMetrics
+from cards import nvidia_card
 from exporters import Demo, Serve
 from grafana import DASHBOARDS, FOLDER, PANELS, VARIABLES, View
 from programs import free_address
 from senders import MS, US, Span, vllm_request
 
-# The exporter does not read devices yet, so these queries are only parsed.
-NEED_DEVICE_READINGS = {"Card utilization", "Card memory", "Power", "Temperature"}
+# A card belongs to its node, and to no service.
+OF_NODES = {"Card utilization", "Card memory", "Power", "Temperature"}
 # VictoriaMetrics by itself runs no rules, and so shows that no other panel needs one.
 NEED_RULES = {
     "Against the baseline",
@@ -182,7 +183,7 @@ def views(launcher, unread_pipe):
         }
 
     demo = start_demo(launcher, unread_pipe, pushing_as(DEMO_NODE))
-    serve = Serve(launcher, env=pushing_as(SPAN_NODE))
+    serve = Serve(launcher, "--sysfs-root=off", env=pushing_as(SPAN_NODE) | nvidia_card(launcher))
     replay = start_replay(launcher, pushing_as(TRACE_NODE))
     with serve.sender("http", "idle") as idle:
         idle.send([vllm_request(), copy("h2d", "device", "3", MS)])
@@ -216,7 +217,7 @@ def has_data(view, title):
 
 def unfed(view):
     has_rules = isinstance(view.backend, FleetPrometheus)
-    return NEED_DEVICE_READINGS | (set() if has_rules else NEED_RULES)
+    return set() if has_rules else NEED_RULES
 
 
 def titles(dashboard):
@@ -245,7 +246,7 @@ def test_every_query_returns_data_for_some_choice_of_filters(view):
 
 def test_a_filter_leaves_out_what_was_not_chosen(view):
     of_cards = titles("transfers") | titles("ops")
-    of_services = (of_cards | titles("token-latency")) - {"Objective"} - NEED_DEVICE_READINGS
+    of_services = (of_cards | titles("token-latency")) - {"Objective"} - OF_NODES
     for name, panels in [
         ("service", of_services),
         ("model", of_services),
@@ -284,6 +285,14 @@ def test_the_filters_offer_what_is_running(view):
 )
 def test_a_panel_shows_the_figure_of_the_replayed_trace(view, title, legend, expected):
     assert view.last(title)[legend] == pytest.approx(expected, rel=0.05)
+
+
+def test_the_card_panels_show_the_cards_readings(view):
+    gpu = f"{SPAN_NODE} GPU 0"
+    assert view.last("Card utilization") == pytest.approx({gpu: 0.87})
+    assert view.last("Card memory") == {f"used: {gpu}": 60e9, f"capacity: {gpu}": 80e9}
+    assert view.last("Power") == {gpu: 412.5}
+    assert view.last("Temperature") == {gpu: 70}, "the hottest sensor"
 
 
 def test_a_copy_seen_by_both_clocks_counts_once_as_the_device_timed_it(view):

@@ -36,6 +36,12 @@ impl Metric {
         match self.unit {
             "s" => Some("seconds"),
             "By" => Some("bytes"),
+            "By/s" => Some("bytes_per_second"),
+            "W" => Some("watts"),
+            "J" => Some("joules"),
+            "V" => Some("volts"),
+            "Hz" => Some("hertz"),
+            "Cel" => Some("celsius"),
             "1" if self.kind == Kind::Gauge => Some("ratio"),
             _ => None,
         }
@@ -104,6 +110,13 @@ const OUTCOME: &[&str] = &[
     "error.type",
 ];
 
+/// The labels of a card's reading, and then the metric's own.
+macro_rules! card {
+    ($($label:literal),*) => {
+        &["gpu", "gpu_uuid", "hw.id", "hw.type", $($label),*]
+    };
+}
+
 catalogue! {
     TIME_TO_FIRST_TOKEN: Histogram("gen_ai.server.time_to_first_token", "s", OPERATION)
         "Time from the start of a request to its first token.";
@@ -147,6 +160,57 @@ catalogue! {
     RECORDER_DROPPED: Counter("inferometer.recorder.dropped", "{item}", &["reason"])
         "Things that a recorder left out.";
 
+    CARD_INFO: Gauge("inferometer.gpu.info", "{gpu}", card!["hw.vendor", "hw.model", "hw.driver_version", "pci_address"])
+        "Always 1, with what a card is as labels.";
+    CARD_UTILIZATION: Gauge("hw.gpu.utilization", "1", card!["hw.gpu.task"])
+        "Share of the driver's last sampling period in which a card ran any kernel.";
+    CARD_MEMORY_USAGE: Gauge("hw.gpu.memory.usage", "By", card![])
+        "Memory of a card that is in use.";
+    CARD_MEMORY_LIMIT: Gauge("hw.gpu.memory.limit", "By", card![])
+        "Size of a card's memory.";
+    CARD_MEMORY_ACTIVITY: Gauge("inferometer.gpu.memory.activity", "1", card![])
+        "Share of the driver's last sampling period in which a card's memory was read or written.";
+    CARD_POWER: Gauge("hw.power", "W", card![])
+        "Power that a card draws.";
+    CARD_POWER_LIMIT: Gauge("inferometer.gpu.power.limit", "W", card![])
+        "Power at which a card is capped.";
+    CARD_ENERGY: Counter("hw.energy", "J", card![])
+        "Energy that a card has used since its driver was loaded.";
+    CARD_TEMPERATURE: Gauge("hw.temperature", "Cel", card!["hw.sensor_location"])
+        "Temperature at one sensor of a card.";
+    CARD_TEMPERATURE_LIMIT: Gauge("hw.temperature.limit", "Cel", card!["hw.sensor_location", "hw.limit_type"])
+        "Temperature at which a card slows down or shuts down.";
+    CARD_VOLTAGE: Gauge("hw.voltage", "V", card!["hw.sensor_location"])
+        "Voltage of one rail of a card.";
+    CARD_CLOCK: Gauge("inferometer.gpu.clock", "Hz", card!["clock_domain"])
+        "Frequency of a card's compute units or memory.";
+    CARD_THROTTLED: Gauge("inferometer.gpu.throttled", "{status}", card!["reason"])
+        "Whether a card's clocks were held down at the last poll.";
+    CARD_PCIE: Gauge("inferometer.gpu.pcie.throughput", "By/s", card!["network.io.direction"])
+        "PCIe traffic of a card, in a sample of 20 ms.";
+    CARD_IO: Counter("hw.gpu.io", "By", card!["interconnect", "network.io.direction"])
+        "Payload that a card has moved over all its NVLinks.";
+    CARD_ERRORS: Counter("hw.errors", "{error}", card!["error.type"])
+        "Memory errors and Xid events of a card.";
+    CARD_XIDS: Counter("inferometer.gpu.xids", "{error}", card!["xid"])
+        "Xid events of a card, by their number.";
+    CARD_SM_ACTIVITY: Gauge("inferometer.gpu.sm.activity", "1", card!["gpu_instance"])
+        "Share of multiprocessors that were busy between two polls.";
+    CARD_SM_OCCUPANCY: Gauge("inferometer.gpu.sm.occupancy", "1", card!["gpu_instance"])
+        "Achieved occupancy between two polls: resident warps as a share of the most that fit.";
+    CARD_TENSOR_ACTIVITY: Gauge("inferometer.gpu.tensor.activity", "1", card!["gpu_instance"])
+        "Share of the time between two polls in which tensor cores worked.";
+    CARD_MEMORY_BANDWIDTH: Gauge("inferometer.gpu.memory.bandwidth.utilization", "1", card!["gpu_instance"])
+        "Share of the peak memory bandwidth that was used between two polls.";
+    MIG_ENABLED: Gauge("inferometer.gpu.mig.enabled", "{status}", card![])
+        "Whether a card is in MIG mode.";
+    MIG_INFO: Gauge("inferometer.gpu.mig.info", "{device}", card!["gpu_instance", "mig_uuid", "hw.model"])
+        "Always 1, for each MIG device of a card.";
+    MIG_MEMORY_USAGE: Gauge("inferometer.gpu.mig.memory.usage", "By", card!["gpu_instance"])
+        "Memory of a MIG instance that is in use.";
+    MIG_MEMORY_LIMIT: Gauge("inferometer.gpu.mig.memory.limit", "By", card!["gpu_instance"])
+        "Size of a MIG instance's memory.";
+
     EXPORTER_BUILD: Gauge("inferometer.build_info", "{build}", &["version"])
         "Always 1, with the version of the exporter as a label.";
     EXPORTER_ACCEPTED: Counter("inferometer.exporter.accepted", "{item}", &["source"])
@@ -167,6 +231,8 @@ catalogue! {
         "Whether the last poll of a source succeeded.";
     SOURCE_DURATION: Gauge("inferometer.exporter.source.duration", "s", &["source"])
         "Time that the last poll of a source took.";
+    EXPORTER_CARDS: Gauge("inferometer.exporter.cards", "{gpu}", &["source", "status"])
+        "Cards that a vendor's driver shows, with whether that driver is ok, absent or failed.";
     PROCESS_CPU: Counter("process.cpu", "s", &[])
         "User and system CPU time of the exporter.";
     PROCESS_MEMORY: Gauge("process.resident_memory", "By", &[])

@@ -1,6 +1,6 @@
 //! One request's spans on their way into the store: all the good ones or, if it is refused, none.
 
-use std::{collections::BTreeMap, rc::Rc, time::SystemTime};
+use std::{collections::BTreeMap, ops::Range, rc::Rc, time::SystemTime};
 
 use inferometer_model::{Event, Identity};
 use opentelemetry_proto::tonic::collector::trace::v1::{
@@ -9,9 +9,11 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
 
 use super::op;
 use super::protobuf::{self, Sink};
+use crate::ingest::engines::{self, Description};
 use crate::ingest::refusal::Refusal;
 use crate::ingest::span::{Attributes, BadSpan, Span, Value};
-use crate::ingest::{Ingest, Rules, engines};
+use crate::ingest::{Ingest, Rules};
+use crate::store::lock;
 
 /// The `source` label of accepted spans.
 pub(super) const SOURCE: &str = "spans";
@@ -30,6 +32,7 @@ pub(super) fn record(
         // Few spans take less than this many bytes.
         events: Vec::with_capacity((request.len() / 64).min(MAX_PENDING)),
         runs: Vec::new(),
+        described: Vec::new(),
         resource: None,
         with_model: None,
         spans: 0,
@@ -47,6 +50,8 @@ struct Batch<'a> {
     events: Vec<Event>,
     /// Whose `events` are: so many of one identity, then so many of the next.
     runs: Vec<(Rc<Identity>, usize)>,
+    /// The spans that describe a request to a model, each with its place in `events`.
+    described: Vec<(Description, Range<usize>)>,
     /// The identity of the current resource, once a span has needed it.
     resource: Option<Rc<Identity>>,
     /// The same with the model that a span named last.
@@ -82,6 +87,7 @@ impl Batch<'_> {
     fn add(&mut self, span: &Span) -> Result<(), BadSpan> {
         let (rules, before) = (&self.ingest.rules, self.events.len());
         let model = engines::read(span, &mut self.events)?;
+        let told = before..self.events.len();
         if let Some(name) = rules.span_op(span.name) {
             op::read(span, name, &mut self.events)?;
         }
@@ -92,6 +98,11 @@ impl Batch<'_> {
 
         let resource =
             &*(self.resource).get_or_insert_with(|| Rc::new(identity(span.resource, rules)));
+        if !told.is_empty() {
+            let service = resource.get(Identity::SERVICE);
+            let description = Description::of(span, service, model, &self.events[told.clone()]);
+            self.described.extend(description.zip(Some(told)));
+        }
         let identity = match model.filter(|_| resource.get(Identity::MODEL).is_none()) {
             None => resource,
             Some(model) => {
@@ -107,11 +118,29 @@ impl Batch<'_> {
         Ok(())
     }
 
+    /// The places in `events` of what other spans have told already, in rising order. It waits for
+    /// the flush, so that a refused request is not remembered.
+    fn repeated(&mut self) -> Vec<usize> {
+        let mut places = Vec::new();
+        if !self.described.is_empty() {
+            let mut repeats = lock(&self.ingest.repeats);
+            for (description, told) in self.described.drain(..) {
+                let known = repeats.add(&description);
+                places.extend(told.filter(|&place| known.covers(&self.events[place])));
+            }
+        }
+        places
+    }
+
     fn flush(&mut self) {
         let now = SystemTime::now();
-        let mut events = self.events.drain(..);
+        self.ingest.indices.resolve(&mut self.events);
+        let mut repeated = self.repeated().into_iter().peekable();
+        let mut events = self.events.drain(..).enumerate();
         for (identity, count) in self.runs.drain(..) {
-            let mut run = events.by_ref().take(count);
+            let mut run = (events.by_ref().take(count))
+                .filter(|(place, _)| repeated.next_if_eq(place).is_none())
+                .map(|(_, event)| event);
             self.ingest.store.record(&identity, &mut run, now);
             run.for_each(drop);
         }

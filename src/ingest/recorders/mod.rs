@@ -57,13 +57,15 @@ impl Recorders {
         let Ingest {
             store,
             rules,
+            indices,
             health,
             ..
         } = &*self.ingest;
-        let (batch, unknown) = Batch::decode(body).inspect_err(|error| {
+        let (mut batch, unknown) = Batch::decode(body).inspect_err(|error| {
             let is_newer = matches!(error, DecodeError::Version(_));
             health.count_dropped(if is_newer { UNKNOWN_VERSION } else { MALFORMED }, 1);
         })?;
+        indices.resolve(&mut batch.events);
         let identity = batch.identity.only(|key| rules.is_identity(key));
         let (mut sums, mut levels) = (Vec::new(), Vec::new());
         for mut event in batch.events {
