@@ -6,7 +6,7 @@ Usage: record.py TRACE [stacks]
 import json
 import sys
 
-import torch  # type: ignore[import-not-found]
+import torch
 
 STEPS = 5
 
