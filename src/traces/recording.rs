@@ -37,7 +37,8 @@ pub(crate) struct Host<'a> {
     pub(crate) time: Interval,
     /// Shared, within the process, with the device work that it launched.
     pub(crate) correlation: Option<u64>,
-    pub(crate) failed: bool,
+    /// None where the file holds no result.
+    pub(crate) failed: Option<bool>,
 }
 
 /// A kernel, graph, copy or memset.
@@ -84,7 +85,7 @@ pub(super) struct HostRecord {
     pub(super) name: NameId,
     pub(super) thread: u32,
     pub(super) role: Role,
-    pub(super) failed: bool,
+    pub(super) failed: Option<bool>,
 }
 
 #[derive(Clone, Copy)]
@@ -260,20 +261,6 @@ impl Role {
 
     /// The role of a CUDA, HIP or HSA call, by its name.
     pub(crate) fn of_call(name: &str) -> Self {
-        // On short names `contains` compares in full at every place, which is slow.
-        let has_part = |part: &[u8]| {
-            let mut windows = name.as_bytes().windows(part.len());
-            windows.any(|window| window[0] == part[0] && window == part)
-        };
-        let has = |parts: &[&str]| parts.iter().any(|part| has_part(part.as_bytes()));
-        Self::Call(if has(&["Synchronize", "signal_wait"]) {
-            EventType::Sync
-        } else if has(&["Malloc", "MemAlloc", "HostAlloc", "_allocate"]) {
-            EventType::Alloc
-        } else if has(&["Free", "_free"]) {
-            EventType::Free
-        } else {
-            EventType::Api
-        })
+        Self::Call(inferometer_model::cuda::call_type(name))
     }
 }

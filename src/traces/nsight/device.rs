@@ -1,6 +1,6 @@
 //! What the GPUs did: kernels, graphs, copies, memsets and allocations.
 
-use inferometer_model::{EventType, Launch, Memory, Route};
+use inferometer_model::{EventType, Launch, Memory, Route, cuda};
 
 use super::database::{Cell, Database};
 use super::{Gpus, interval, process};
@@ -135,18 +135,14 @@ impl Reader<'_> {
                     from_device,
                     to_device,
                 ] = row;
-                let (name, event_type) = copy_kind(kind.number());
+                let (name, event_type) = cuda::copy_kind(kind.number().unwrap_or_default());
                 let Some(mut work) = self.work(name, event_type, common) else {
                     return;
                 };
                 work.bytes = bytes.number();
-                work.route.memory = match (event_type, memory(from_memory), memory(to_memory)) {
-                    _ if matches!(kind.number(), Some(11..=13)) => Some(Memory::Managed),
-                    (EventType::H2d, host, _) | (EventType::D2h, _, host) => host,
-                    (_, Some(Memory::Device), other) | (_, other, Some(Memory::Device)) => other,
-                    // One pageable end is enough to slow a copy.
-                    (_, _, Some(Memory::Pageable)) => Some(Memory::Pageable),
-                    (_, from, _) => from,
+                work.route.memory = match kind.number() {
+                    Some(11..=13) => Some(Memory::Managed),
+                    _ => cuda::copy_memory(event_type, memory(from_memory), memory(to_memory)),
                 };
                 if matches!(event_type, EventType::P2p | EventType::D2d) {
                     let ends = [to_device, from_device]
@@ -225,18 +221,6 @@ fn launch_of(cells: [Cell<'_>; 9]) -> Option<Launch> {
         .zip(dynamic)
         .map(|(fixed, dynamic)| fixed.saturating_add(dynamic));
     Some(launch)
-}
-
-/// By the export's `ENUM_CUDA_MEMCPY_OPER`. A CUDA array is device memory.
-fn copy_kind(kind: Option<u8>) -> (&'static str, EventType) {
-    match kind {
-        Some(1 | 3 | 11) => ("Memcpy HtoD", EventType::H2d),
-        Some(2 | 4 | 12) => ("Memcpy DtoH", EventType::D2h),
-        Some(5..=8 | 13) => ("Memcpy DtoD", EventType::D2d),
-        Some(9) => ("Memcpy HtoH", EventType::H2h),
-        Some(10) => ("Memcpy PtoP", EventType::P2p),
-        _ => ("Memcpy", EventType::Unknown),
-    }
 }
 
 /// By the export's `ENUM_CUDA_MEM_KIND`, which is not CUPTI's numbering.

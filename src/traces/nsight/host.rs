@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inferometer_model::{EventType, StepMark};
+use inferometer_model::{EventType, StepMark, cuda};
 
 use super::database::Database;
 use super::{interval, process, thread};
@@ -46,7 +46,7 @@ fn calls(database: &Database, table: &str, recording: &mut Recording) -> Result<
                 return;
             };
             let name = name.text();
-            let name = without_version(name.as_deref().unwrap_or("unnamed call"));
+            let name = cuda::call_name(name.as_deref().unwrap_or("unnamed call"));
             recording.add_host(Host {
                 name,
                 role: Role::of_call(name),
@@ -54,18 +54,10 @@ fn calls(database: &Database, table: &str, recording: &mut Recording) -> Result<
                 thread: thread(id),
                 time,
                 correlation: correlation.number(),
-                failed: !matches!(result.number(), None | Some(0 | NOT_READY)),
+                failed: result.number().map(|code| !matches!(code, 0 | NOT_READY)),
             });
         },
     )
-}
-
-/// CUPTI appends the release that introduced a call, as in `cudaMalloc_v3020`.
-fn without_version(name: &str) -> &str {
-    match name.rsplit_once("_v") {
-        Some((stem, release)) if release.len() >= 4 && release.parse::<u32>().is_ok() => stem,
-        _ => name,
-    }
 }
 
 /// These rows repeat the calls that waited, so they count only where the calls are missing.
@@ -85,7 +77,7 @@ fn waits(database: &Database, recording: &mut Recording) -> Result<u64, Cause> {
                 thread: thread(id),
                 time,
                 correlation: None,
-                failed: false,
+                failed: None,
             });
         },
     )
@@ -143,7 +135,7 @@ fn ranges(database: &Database, recording: &mut Recording) -> Result<(), Cause> {
                 thread: thread(id),
                 time: Interval { start, end },
                 correlation: None,
-                failed: false,
+                failed: None,
             });
         },
     )?;
