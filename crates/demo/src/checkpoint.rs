@@ -56,7 +56,7 @@ impl<'a> Checkpoint<'a> {
             Self::Random(folder) => {
                 let config = folder.map_or(Ok(Config::SMOLLM2_135M), read_config)?;
                 let tokenizer = chat::word_tokenizer(config.vocab_size)?;
-                let model = Llama::new(config, &mut Weights::random(), ops)?;
+                let model = Llama::new(config, &mut Weights::random(&ops.processor), ops)?;
                 Ok(Engine::new(model, tokenizer))
             }
         }
@@ -69,7 +69,11 @@ fn load_folder(folder: &Path, ops: Ops) -> Result<Engine> {
         Tokenizer::from_bytes(bytes).map_err(|error| anyhow!(error))
     })?;
     let model = read(folder, WEIGHTS, |bytes| {
-        Llama::new(config, &mut Weights::safetensors(bytes)?, ops)
+        Llama::new(
+            config,
+            &mut Weights::safetensors(bytes, &ops.processor)?,
+            ops,
+        )
     })?;
     Ok(Engine::new(model, tokenizer))
 }

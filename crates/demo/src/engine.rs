@@ -126,7 +126,7 @@ impl Sequence<'_> {
 
         let unseen = &self.tokens[cached..];
         let logits = Stage::FORWARD.time(|| self.model.forward(unseen, &mut self.cache))?;
-        let token = Stage::SAMPLING.time(|| logits.argmax(0)?.to_scalar())?;
+        let token = Stage::SAMPLING.time(|| self.model.likeliest_token(&logits))?;
         self.tokens.push(token);
         let text = Stage::DETOKENIZATION.time(|| self.detokenizer.step(token));
         Ok(text.map_err(|error| anyhow!(error))?.unwrap_or_default())

@@ -7,6 +7,7 @@ mod engine;
 mod llama;
 mod ops;
 mod options;
+mod processor;
 
 use std::fmt;
 use std::io::{self, Write, stdout};
@@ -59,7 +60,11 @@ fn run(options: &Options) -> Result<()> {
         eprintln!("`kill -USR1 {}` slows {op} down, and back", process::id());
         Slowdown::new(op, options.slow_factor)
     });
-    let engine = checkpoint.load(Ops::new(slowdown.clone()))?;
+    if options.nvtx && !recorder::emit_nvtx() {
+        eprintln!("--nvtx has no effect outside a profiler such as `nsys profile`");
+    }
+    let processor = options.processor()?;
+    let engine = checkpoint.load(Ops::new(processor.clone(), slowdown.clone()))?;
 
     // Not caught until now, so that Ctrl-C ends a download at once.
     signals.add_signal(SIGINT)?;
@@ -71,6 +76,7 @@ fn run(options: &Options) -> Result<()> {
     };
 
     let totals = answer_prompts(&engine, options, &mut controls)?;
+    processor.finish();
     writeln!(stdout(), "\ntotals: {totals}")?;
     controls.wait_for_stop();
 

@@ -6,9 +6,11 @@ use std::hint::black_box;
 use std::num::NonZeroUsize;
 use std::rc::Rc;
 
-use candle_core::Result;
+use candle_core::{Device, Result, Tensor};
 use clap::ValueEnum;
-use inferometer_recorder::{EventType, Gpu, Op};
+use inferometer_recorder::{EventType, Op};
+
+use crate::processor::Processor;
 
 /// The ops of a forward pass. Layers share them, so series do not grow with the model's depth.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -38,23 +40,41 @@ impl fmt::Display for OpName {
 
 /// Handles resolved once, so that a span on the hot path looks nothing up.
 pub struct Ops {
+    pub processor: Processor,
     handles: Vec<Op>,
+    upload: Op,
+    download: Op,
     slowdown: Option<Slowdown>,
 }
 
 impl Ops {
-    pub fn new(slowdown: Option<Slowdown>) -> Self {
+    pub fn new(processor: Processor, slowdown: Option<Slowdown>) -> Self {
         let handles = OpName::value_variants()
             .iter()
-            .map(|name| Op::new(&name.to_string(), EventType::Op, Gpu::None))
+            .map(|name| processor.op(&name.to_string(), EventType::Op))
             .collect();
-        Self { handles, slowdown }
+        Self {
+            handles,
+            upload: processor.op("upload_inputs", EventType::H2d),
+            download: processor.op("download_token", EventType::D2h),
+            processor,
+            slowdown,
+        }
+    }
+
+    pub fn upload(&self, input: Tensor) -> Result<Tensor> {
+        let processor = &self.processor;
+        processor.transfer(self.upload, input, &processor.device)
+    }
+
+    pub fn download(&self, output: Tensor) -> Result<Tensor> {
+        self.processor.transfer(self.download, output, &Device::Cpu)
     }
 
     /// Runs `work` as one span of the op.
     pub fn run<T>(&self, name: OpName, work: impl Fn() -> Result<T>) -> Result<T> {
         let runs = self.slowdown.as_ref().map_or(1, |slow| slow.runs(name));
-        self.handles[name as usize].try_time(|| {
+        self.processor.time(self.handles[name as usize], None, || {
             for _ in 1..runs {
                 black_box(work()?);
             }
@@ -118,7 +138,7 @@ mod tests {
     #[test]
     fn only_the_named_op_repeats_and_only_while_the_switch_is_on() {
         let slowdown = Slowdown::new(OpName::Rope, NonZeroUsize::new(3).unwrap());
-        let ops = Ops::new(Some(slowdown.clone()));
+        let ops = Ops::new(Processor::cpu(), Some(slowdown.clone()));
         assert_eq!(runs_of(&ops, OpName::Rope), 1);
 
         slowdown.toggle();

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Parser;
 
 use crate::ops::OpName;
+use crate::processor::Processor;
 
 /// Runs a language model over a loop of prompts and serves what it measures on /metrics.
 ///
@@ -29,6 +30,15 @@ pub struct Options {
     /// Do the same work on random weights, with no download; with --model, only its config.json is read
     #[arg(long)]
     pub random_weights: bool,
+
+    /// Run on the CPU, not on GPU 0
+    #[cfg(feature = "cuda")]
+    #[arg(long)]
+    pub cpu: bool,
+
+    /// Also emit spans and steps as NVTX ranges, for Nsight Systems or `inferometer run`
+    #[arg(long)]
+    pub nvtx: bool,
 
     /// Stop generating after this many requests, and keep serving /metrics
     #[arg(long, value_name = "N")]
@@ -57,4 +67,14 @@ pub struct Options {
     /// How many times the slowed op does its work
     #[arg(long, value_name = "N", default_value = "4", requires = "slow_op")]
     pub slow_factor: NonZeroUsize,
+}
+
+impl Options {
+    pub fn processor(&self) -> anyhow::Result<Processor> {
+        #[cfg(feature = "cuda")]
+        if !self.cpu {
+            return Processor::gpu(0);
+        }
+        Ok(Processor::cpu())
+    }
 }

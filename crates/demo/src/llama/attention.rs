@@ -80,7 +80,7 @@ pub struct Positions {
 }
 
 impl Positions {
-    pub fn new(config: &Config, first: usize, tokens: usize) -> Result<Self> {
+    pub fn new(config: &Config, first: usize, tokens: usize, ops: &Ops) -> Result<Self> {
         let _span = span!("positions");
         let end = first + tokens;
         let pairs = config.head_size() / 2;
@@ -94,9 +94,13 @@ impl Positions {
             (0..end).map(move |other| if other > position { f32::MIN } else { 0.0 })
         });
         Ok(Self {
-            cos: angles.cos()?,
-            sin: angles.sin()?,
-            mask: Tensor::from_vec(mask.collect(), (tokens, end), &Device::Cpu)?,
+            cos: ops.upload(angles.cos()?)?,
+            sin: ops.upload(angles.sin()?)?,
+            mask: ops.upload(Tensor::from_vec(
+                mask.collect(),
+                (tokens, end),
+                &Device::Cpu,
+            )?)?,
         })
     }
 

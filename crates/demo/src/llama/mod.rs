@@ -1,4 +1,4 @@
-//! A small Llama on the CPU, for one sequence at a time, with a span around each op.
+//! A small Llama, for one sequence at a time, with a span around each op.
 
 mod attention;
 mod cache;
@@ -64,17 +64,15 @@ impl Llama {
             tokens <= limit,
             "{tokens} tokens exceed the model's context of {limit}"
         );
-        Ok(Cache::new(&self.config, tokens)?)
+        Ok(Cache::new(&self.config, tokens, &self.ops.processor)?)
     }
 
     /// Adds `tokens` to the cached sequence, and returns the logits of the token after them.
     pub fn forward(&self, tokens: &[u32], cache: &mut Cache) -> Result<Tensor> {
         let ops = &self.ops;
-        let positions = Positions::new(&self.config, cache.len(), tokens.len())?;
-        let mut x = ops.run(OpName::Embedding, || {
-            self.embeddings
-                .embedding(&Tensor::new(tokens, &Device::Cpu)?)
-        })?;
+        let positions = Positions::new(&self.config, cache.len(), tokens.len(), ops)?;
+        let ids = ops.upload(Tensor::new(tokens, &Device::Cpu)?)?;
+        let mut x = ops.run(OpName::Embedding, || self.embeddings.embedding(&ids))?;
 
         for layer in &self.layers {
             let normed = self.rms_norm(&x, &layer.attention_norm)?;
@@ -89,6 +87,10 @@ impl Llama {
 
         let last = self.rms_norm(&x.narrow(0, tokens.len() - 1, 1)?, &self.norm)?;
         ops.run(OpName::LmHead, || self.lm_head.forward(&last)?.squeeze(0))
+    }
+
+    pub fn likeliest_token(&self, logits: &Tensor) -> Result<u32> {
+        self.ops.download(logits.argmax(0)?)?.to_scalar()
     }
 
     fn rms_norm(&self, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
@@ -111,17 +113,15 @@ impl Layer {
     }
 }
 
-fn size_in_bytes(tensor: &Tensor) -> u64 {
-    (tensor.elem_count() * tensor.dtype().size_in_bytes()) as u64
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::processor::Processor;
 
     fn tiny_model() -> Llama {
         let config = Config::parse(include_bytes!("../../tests/tiny/config.json")).unwrap();
-        Llama::new(config, &mut Weights::random(), Ops::new(None)).unwrap()
+        let ops = Ops::new(Processor::cpu(), None);
+        Llama::new(config, &mut Weights::random(&ops.processor), ops).unwrap()
     }
 
     fn uncached_logits(model: &Llama, tokens: &[u32]) -> Tensor {

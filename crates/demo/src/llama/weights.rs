@@ -8,11 +8,13 @@ use inferometer_recorder::{EventType, Gpu, Op, span};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::size_in_bytes;
+use crate::processor::{Processor, size_in_bytes};
 
 pub struct Weights {
     source: Source,
+    processor: Processor,
     copy: Op,
+    upload: Op,
     memory: Op,
 }
 
@@ -22,20 +24,25 @@ enum Source {
 }
 
 impl Weights {
-    pub fn safetensors(file: Vec<u8>) -> Result<Self> {
-        Ok(Self::new(Source::File(BufferedSafetensors::new(file)?)))
+    pub fn safetensors(file: Vec<u8>, processor: &Processor) -> Result<Self> {
+        Ok(Self::new(
+            Source::File(BufferedSafetensors::new(file)?),
+            processor,
+        ))
     }
 
     /// The same weights on every run, so that runs can be compared.
-    pub fn random() -> Self {
-        Self::new(Source::Random(SmallRng::seed_from_u64(0)))
+    pub fn random(processor: &Processor) -> Self {
+        Self::new(Source::Random(SmallRng::seed_from_u64(0)), processor)
     }
 
-    fn new(source: Source) -> Self {
+    fn new(source: Source, processor: &Processor) -> Self {
         Self {
             source,
             copy: Op::new("load_weights", EventType::H2h, Gpu::None),
-            memory: Op::new("weights", EventType::Alloc, Gpu::None),
+            upload: processor.op("upload_weights", EventType::H2d),
+            memory: processor.op("weights", EventType::Alloc),
+            processor: processor.clone(),
         }
     }
 
@@ -55,7 +62,8 @@ impl Weights {
             tensor.dims()
         );
         self.memory.allocate(size_in_bytes(&tensor));
-        Ok(tensor)
+        let processor = &self.processor;
+        Ok(processor.transfer(self.upload, tensor, &processor.device)?)
     }
 }
 
