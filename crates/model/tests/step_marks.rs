@@ -67,3 +67,9 @@ fn idle_rounds_and_lookalikes_are_no_steps() {
         assert_eq!(StepMark::parse(name), None, "{name}");
     }
 }
+
+#[test]
+fn a_bare_step_is_one_only_in_the_recorders_domain() {
+    let parsed = ["inferometer:step", "optimizer:step", "step"].map(StepMark::parse);
+    assert_eq!(parsed, [Some(StepMark::default()), None, None]);
+}
