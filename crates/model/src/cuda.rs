@@ -1,6 +1,12 @@
-//! How CUDA's calls and copies are labelled, so that live capture and trace files agree.
+//! What live capture, trace files and `doctor` must agree on about CUDA.
 
 use crate::{EventType, Memory};
+
+/// Whether this CUPTI API version is one of CUDA 12 or 13, whose records capture knows. Versions
+/// were counted one by one until CUDA 13, and since then spell the release.
+pub fn is_known_cupti(version: u32) -> bool {
+    matches!(version, 18..=99 | 130_000..=139_999)
+}
 
 /// A call's `op`. CUPTI appends the release that introduced it, as in `cudaMalloc_v3020`.
 pub fn call_name(name: &str) -> &str {

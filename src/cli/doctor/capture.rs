@@ -42,8 +42,7 @@ pub(super) fn cupti() -> Finding {
     for path in paths {
         let shown = path.display();
         match cupti_version(&path) {
-            // CUDA 12 and 13, whose records the capture library knows.
-            Ok(Ok(version @ (18..=99 | 130_000..=139_999))) => {
+            Ok(Ok(version)) if inferometer_model::cuda::is_known_cupti(version) => {
                 return Finding::ok(SUBJECT, format!("{shown}, API version {version}"));
             }
             // 13.5 answers nothing on a machine with no driver.

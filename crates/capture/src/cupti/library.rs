@@ -94,8 +94,7 @@ impl Cupti {
                 .map_err(lacks)?(&mut version)
         };
         check("cuptiGetVersion", status)?;
-        // Versions were counted one by one until CUDA 13, and since then spell the release.
-        if !matches!(version, 18..=99 | 130_000..=139_999) {
+        if !inferometer_model::cuda::is_known_cupti(version) {
             return Err(Error::Version(path.into(), version));
         }
         // SAFETY: each field has the type that the headers of these versions give its function.

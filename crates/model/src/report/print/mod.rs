@@ -60,7 +60,14 @@ impl Report {
         lines.extend(self.throughput.map(|served| {
             let if_any = |count: u64| (count > 0).then_some(count);
             let counts = [
-                (Some(served.requests), "requests"),
+                (
+                    Some(served.requests),
+                    if served.requests == 1 {
+                        "request"
+                    } else {
+                        "requests"
+                    },
+                ),
                 (if_any(served.failed_requests), "failed"),
                 (if_any(served.cancelled_requests), "cancelled"),
                 (served.input_tokens, "tokens in"),
