@@ -27,6 +27,41 @@ pub fn before_last_flush(hook: fn()) {
     sender::lock().before_last_flush.push(hook);
 }
 
+/// Does what a normal exit does: runs the hooks, and sends the last batch.
+pub fn last_flush() {
+    sender::at_exit();
+}
+
+/// Offers the exporter an empty batch from `identity`, and waits half a second for its answer.
+///
+/// # Errors
+/// The line that a recorder would write about it.
+pub fn check_exporter(identity: crate::Identity) -> Result<(), String> {
+    sender::check(identity)
+}
+
+/// Set for a program whose user has been told that totals cannot be sent, so that its workers do
+/// not each say it again.
+pub const WARNED_VARIABLE: &str = "INFEROMETER_WARNED";
+
+/// Gives `phase` to the ops that start on this thread, for a source that times its own steps.
+pub fn set_phase(phase: crate::Phase) {
+    crate::thread::THREAD.with(|thread| thread.phase.set(phase));
+}
+
+/// Counts one event as dropped, without a lock.
+pub fn count_drop(reason: inferometer_model::DropReason) {
+    crate::thread::count_drops(reason, 1);
+}
+
+/// Starts a thread that takes none of the host's signals.
+///
+/// # Errors
+/// Those of the system, when it has no thread to give.
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    os::spawn(name, work)
+}
+
 /// Writes one line to standard error. It cannot panic, and takes no lock.
 pub fn warn(message: std::fmt::Arguments<'_>) {
     os::write_to_stderr(&format!("inferometer: {message}\n"));

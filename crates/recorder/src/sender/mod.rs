@@ -7,8 +7,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::{Feed, device::warn, os};
-use http::Exporter;
+use crate::collector::Variables;
+use crate::device::{WARNED_VARIABLE, warn};
+use crate::{Feed, Identity, os};
+use http::{Exporter, Failure};
 use outbox::Outbox;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -44,8 +46,9 @@ impl Control {
         };
         let (flushes, requests) = mpsc::channel();
         self.flushes = Some(flushes);
+        let (variables, has_warned) = (Variables::read(), was_warned());
         if let Err(error) = os::spawn("inferometer", move || {
-            run(&settings.0, &settings.1, &requests)
+            run(&settings.0, &settings.1, &variables, has_warned, &requests)
         }) {
             warn(format_args!("cannot start the thread that sends: {error}"));
         }
@@ -68,6 +71,7 @@ pub fn start() {
     if control.settings.is_none() {
         match Exporter::from_env() {
             Ok(exporter) => control.settings = Some(Arc::new((exporter, Feed::new()))),
+            Err(_) if was_warned() => return,
             Err(error) => return warn(format_args!("{error}; nothing will be sent")),
         }
         os::at_exit(at_exit);
@@ -83,7 +87,7 @@ pub fn flush() -> bool {
     request_flush(false)
 }
 
-extern "C" fn at_exit() {
+pub(crate) extern "C" fn at_exit() {
     let hooks = lock().before_last_flush.clone();
     hooks
         .into_iter()
@@ -100,11 +104,16 @@ fn request_flush(is_last: bool) -> bool {
         && outcome.recv_timeout(FLUSH_TIMEOUT) == Ok(true)
 }
 
-fn run(exporter: &Exporter, feed: &Feed, flushes: &Receiver<Flush>) {
+fn run(
+    exporter: &Exporter,
+    feed: &Feed,
+    variables: &Variables,
+    mut has_warned: bool,
+    flushes: &Receiver<Flush>,
+) {
     let mut outbox = Outbox::new(instance());
-    let mut has_warned = false;
     let mut send = |is_last| {
-        let collect = || (crate::identity(), feed.take());
+        let collect = || (variables.identity(), feed.take());
         let result = outbox.send(collect, is_last, |body| exporter.post(body));
         if let Err(failure) = &result
             && !std::mem::replace(&mut has_warned, true)
@@ -130,6 +139,27 @@ fn run(exporter: &Exporter, feed: &Feed, flushes: &Receiver<Flush>) {
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }
+}
+
+pub(crate) fn check(identity: Identity) -> Result<(), String> {
+    let exporter =
+        Exporter::from_env().map_err(|error| format!("{error}; nothing will be sent"))?;
+    let exporter = Arc::new(exporter);
+    let (answer, answered) = mpsc::sync_channel(1);
+    let asked = Arc::clone(&exporter);
+    os::spawn("inferometer", move || {
+        let nothing = || (identity, Default::default());
+        let _ = answer.send(Outbox::new(instance()).send(nothing, true, |body| asked.post(body)));
+    })
+    .map_err(|error| format!("cannot start the thread that sends: {error}"))?;
+    let silence = || Failure::Unanswered("no answer within half a second".into());
+    (answered.recv_timeout(FLUSH_TIMEOUT))
+        .unwrap_or_else(|_| Err(silence()))
+        .map_err(|failure| exporter.explain(&failure))
+}
+
+fn was_warned() -> bool {
+    std::env::var_os(WARNED_VARIABLE).is_some()
 }
 
 fn instance() -> u64 {
