@@ -135,10 +135,16 @@ WORK = {
 CALLS, TIMES, SELF_TIMES = ({op: row[at] for op, row in WORK.items()} for at in range(3))
 
 
+def whole_graphs(release):
+    """12.1 claims to be 12.6, so that the oldest layout of a graph's record is read too."""
+    return {"CUPTI_VERSION": "24"} if release == "12.1" else {}
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_each_releases_records_give_exact_totals_in_the_phase_of_their_launch(engine, release):
     real = str(nvidias(release, "lib/libcupti.so.1?"))
     env = {"REAL_CUPTI": real} if release in RUN_WITHOUT_A_DRIVER else {}
+    env |= whole_graphs(release)
     assert engine.run("load", "init", "generate", release=release, **env) == []
 
     assert engine.on_device(COUNT) == CALLS
@@ -162,7 +168,8 @@ def test_each_releases_records_give_exact_totals_in_the_phase_of_their_launch(en
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_running_program_shows_its_work_memory_and_occupancy(engine, release):
-    with engine.start("load", "init", "generate", "wait", release=release) as process:
+    env = whole_graphs(release)
+    with engine.start("load", "init", "generate", "wait", release=release, **env) as process:
         engine.exporter.wait_for_total(COUNT, sum(CALLS.values()), 'clock="device"')
         assert engine.series("inferometer_memory_in_use_bytes", "gpu")["0"] == 7 * GIB
         assert engine.series("inferometer_memory_peak_bytes", "gpu")["0"] == 8 * GIB
@@ -176,6 +183,19 @@ def test_nodes_gives_a_graphs_kernels_in_its_place(engine):
     assert engine.run("load", "init", "generate", INFEROMETER_GRAPHS="nodes") == []
     decode = engine.series(COUNT, "op", having='phase="decode"')
     assert decode == {"gemv": 10, "Memcpy DtoH": 5}
+
+
+@pytest.mark.parametrize(("release", "env"), [("12.1", {}), ("12.8", {"CUPTI_VERSION": "23"})])
+def test_before_12_6_graphs_are_timed_by_node_and_one_line_says_so(engine, release, env):
+    [line] = engine.run("load", "init", "generate", release=release, **env)
+    assert "graphs are timed by node" in line
+    assert engine.series(COUNT, "op", having='phase="decode"') == {"gemv": 10, "Memcpy DtoH": 5}
+
+
+def test_buffers_that_cannot_be_pinned_spoil_nothing(engine):
+    [line] = engine.run("load", "init", "generate", CUPTI_FAULT="cuptiActivitySetAttribute 27")
+    assert "stay in device memory" in line
+    assert engine.on_device(COUNT) == CALLS
 
 
 @pytest.mark.parametrize(
@@ -194,7 +214,8 @@ def test_no_more_calls_are_recorded_than_steps_need(engine, release, actions, re
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_api_gives_every_call_and_its_errors(engine, release):
-    engine.run("load", "init", "generate", release=release, INFEROMETER_CAPTURE="api,sync")
+    env = {"INFEROMETER_CAPTURE": "api,sync"} | whole_graphs(release)
+    engine.run("load", "init", "generate", release=release, **env)
     calls = engine.series(COUNT, "op", "event_type", "phase", having='clock="host"')
     assert calls == {
         "cudaMalloc alloc none": 1,
@@ -284,11 +305,36 @@ def test_unfinished_work_is_counted_as_such_and_holds_back_nothing_at_exit(engin
 
 
 def test_with_full_buffers_every_record_is_accounted_for(engine):
-    [line] = engine.run("load", "init", "launch_endless 700000")
+    [line] = engine.run("load", "init", "launch_endless 700000", CUPTI_VERSION="27")
     assert "buffer_full" in line
     dropped = engine.series(DROPPED, "reason")
     assert dropped.keys() == {"buffer_full", "incomplete"}
     assert sum(dropped.values()) == 700_000
+
+
+@pytest.mark.parametrize("release", ["12.1", "12.8"])
+def test_before_12_9_full_buffers_are_taken_back_and_capture_goes_on(engine, release):
+    actions = ["launch_endless 700000", "await_fewer_buffers 128", "wait", "launch_many 10"]
+    with engine.start("load", "init", *actions, release=release) as process:
+        try:
+            assert any("unfinished work is given up" in line for line in process.stderr)
+            # The round that forced the flush has emptied the inbox.
+            assert "buffer_full" in process.stderr.readline()
+            process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert process.returncode == 0
+    assert sum(engine.series(DROPPED, "reason").values()) == 700_000
+    assert engine.on_device(COUNT) == {"tiny kernel 0 none": 10}
+
+
+@pytest.mark.parametrize(("before", "after"), [(["step"], []), ([], ["step"])])
+def test_before_12_9_buffers_that_never_come_back_end_capture_for_good(engine, before, after):
+    actions = [*before, "launch_endless 1400000", "await_nothing_enabled", *after, "print_state"]
+    lines = engine.run("load", "init", *actions, CUPTI_FAULT="cuptiActivityFlushAll 999")
+    assert sum("no longer captured" in line for line in lines) == 1
+    assert engine.output == "subscribed: yes, calls recorded: none\n"
+    assert engine.series(STEPS, "phase") == {"decode": 1}
 
 
 def test_work_that_fills_many_buffers_adds_up(engine):

@@ -35,10 +35,13 @@ static struct State {
     size_t dropped = 0;
     uint32_t correlation = 0;
     pid_t owner = 0;
+    bool pinned = false;
 } &state = *new State;
 static thread_local std::map<CUpti_ExternalCorrelationKind, std::vector<uint64_t>> external;
 
 static const char *fault() { return getenv("CUPTI_FAULT") ?: ""; }
+
+static int claimed_version() { return getenv("CUPTI_VERSION") ? atoi(getenv("CUPTI_VERSION")) : CUPTI_API_VERSION; }
 
 #define ENTER                                                                   \
     assert(!state.owner || state.owner == getpid());                            \
@@ -64,6 +67,8 @@ void write_record(const void *record, size_t size, bool finished) {
         Buffer buffer;
         size_t limit = 1;
         state.request(&buffer.bytes, &buffer.size, &limit);
+        // NVIDIA fixed this crash in CUDA 12.9.
+        assert(buffer.bytes || claimed_version() >= 27);
         if (!buffer.bytes) return void(state.dropped++);
         assert(limit == 0 && (uintptr_t)buffer.bytes % ACTIVITY_RECORD_ALIGNMENT == 0);
         memset(buffer.bytes, 0, buffer.size);
@@ -99,9 +104,19 @@ extern "C" void print_state() {
     fflush(stdout);
 }
 
+template <class Condition> static void await(Condition holds) {
+    for (;; usleep(10000)) {
+        std::lock_guard lock(state.mutex);
+        if (holds()) return;
+    }
+}
+
+extern "C" void await_fewer_buffers(unsigned count) { await([=] { return state.buffers.size() < count; }); }
+extern "C" void await_nothing_enabled() { await([] { return state.kinds.empty() && state.calls.empty(); }); }
+
 CUptiResult cuptiGetVersion(uint32_t *version) {
     ENTER;
-    *version = getenv("CUPTI_VERSION") ? atoi(getenv("CUPTI_VERSION")) : CUPTI_API_VERSION;
+    *version = claimed_version();
     return CUPTI_SUCCESS;
 }
 
@@ -131,7 +146,23 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
     ENTER;
     assert(state.request && kind != CUPTI_ACTIVITY_KIND_KERNEL);
     if (kind == CUPTI_ACTIVITY_KIND_MEMORY2 && !strcmp(fault(), "no allocations")) return CUPTI_ERROR_NOT_SUPPORTED;
+    // Each of these stands for a crash in NVIDIA's release notes.
+    assert(kind != CUPTI_ACTIVITY_KIND_GRAPH_TRACE || claimed_version() >= 24);
+    assert(state.pinned || strstr(fault(), "cuptiActivitySetAttribute"));
     state.kinds.insert(kind);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) {
+    ENTER;
+    state.kinds.erase(kind);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attribute, size_t *size, void *value) {
+    ENTER;
+    assert(attribute == CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED && *size == sizeof(uint8_t));
+    state.pinned = *(uint8_t *)value;
     return CUPTI_SUCCESS;
 }
 
@@ -139,12 +170,14 @@ CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) {
 CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
     ENTER;
     if (enable) state.calls.insert({CUPTI_ACTIVITY_KIND_DRIVER, id});
+    else state.calls.erase({CUPTI_ACTIVITY_KIND_DRIVER, id});
     return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId id, uint8_t enable) {
     ENTER;
     if (enable) state.calls.insert({CUPTI_ACTIVITY_KIND_RUNTIME, id});
+    else state.calls.erase({CUPTI_ACTIVITY_KIND_RUNTIME, id});
     return CUPTI_SUCCESS;
 }
 #endif

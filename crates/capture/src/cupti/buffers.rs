@@ -6,7 +6,7 @@ use std::alloc::{self, Layout};
 /// larger one would delay its records.
 pub(super) const SIZE: usize = 1 << 20;
 /// CUPTI holds one for each thread that calls CUDA, and any that has work unfinished.
-const MAX_BUFFERS: usize = 128;
+pub(super) const MAX_BUFFERS: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Pool {
@@ -21,20 +21,24 @@ struct Buffer(*mut u8);
 unsafe impl Send for Buffer {}
 
 impl Pool {
-    /// `SIZE` bytes, aligned for records, unless all are out.
-    pub fn lend(&mut self) -> Option<*mut u8> {
+    /// `SIZE` bytes, aligned for records, unless all are out and CUPTI `takes_refusal`.
+    pub fn lend(&mut self, takes_refusal: bool) -> Option<*mut u8> {
+        if takes_refusal && self.out() >= MAX_BUFFERS {
+            return None;
+        }
         let buffer = match self.free.pop() {
             Some(buffer) => buffer.0,
             // SAFETY: the layout is not empty.
-            None if self.lent.len() < MAX_BUFFERS => unsafe {
-                alloc::alloc_zeroed(Layout::new::<[u64; SIZE / 8]>())
-            },
-            None => return None,
+            None => unsafe { alloc::alloc_zeroed(Layout::new::<[u64; SIZE / 8]>()) },
         };
         (!buffer.is_null()).then(|| {
             self.lent.push(Buffer(buffer));
             buffer
         })
+    }
+
+    pub fn out(&self) -> usize {
+        self.lent.len()
     }
 
     /// Ignores a buffer that another of CUPTI's clients lent.
@@ -52,12 +56,12 @@ mod tests {
     #[test]
     fn past_the_limit_only_a_buffer_that_came_back_is_lent() {
         let mut pool = Pool::default();
-        let lent = Vec::from_iter(std::iter::from_fn(|| pool.lend()).take(1000));
+        let lent = Vec::from_iter(std::iter::from_fn(|| pool.lend(true)).take(1000));
         assert_eq!(lent.len(), 128);
 
         pool.take_back(&mut 0);
-        assert_eq!(pool.lend(), None);
+        assert_eq!(pool.lend(true), None);
         pool.take_back(lent[5]);
-        assert_eq!([pool.lend(), pool.lend()], [Some(lent[5]), None]);
+        assert_eq!([pool.lend(true), pool.lend(true)], [Some(lent[5]), None]);
     }
 }

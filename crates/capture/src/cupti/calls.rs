@@ -46,12 +46,21 @@ pub(super) fn record(cupti: &Cupti, wanted: fn(&str) -> bool) -> Result<(), Erro
         };
         let enabled = (1..MAX_FUNCTION)
             .filter(is_wanted)
-            .filter(|&id| cupti.enable_call(domain, id));
+            .filter(|&id| cupti.record_call(domain, id, true));
         if enabled.count() == 0 {
             cupti.enable(whole)?;
         }
     }
     Ok(())
+}
+
+/// Undoes the choice of single functions.
+pub(super) fn forget_chosen(cupti: &Cupti) {
+    for domain in [Domain::Driver, Domain::Runtime] {
+        for id in (1..MAX_FUNCTION).filter(|&id| cupti.call_name(domain, id).is_some()) {
+            cupti.record_call(domain, id, false);
+        }
+    }
 }
 
 #[cfg(test)]

@@ -6,17 +6,21 @@ use std::time::Duration;
 use inferometer_model::DropReason;
 use inferometer_recorder::device::{submit, warn};
 
+use super::buffers::MAX_BUFFERS;
 use super::driver::Driver;
 use super::ledger::Ledger;
 use super::record::Record;
 use super::{Session, lock};
 
 const ROUND: Duration = Duration::from_millis(250);
+/// Capture ends if CUPTI holds this many buffers even after a forced flush.
+const LAST_BUFFER: usize = 2 * MAX_BUFFERS;
 
 /// Runs until `exit` brings a way to say that the last round is done, or is dropped.
 pub(super) fn run(session: &Session, driver: Option<&Driver>, exit: &Receiver<SyncSender<()>>) {
     let mut ledger = Ledger::default();
     let (mut told_of_error, mut told_of_drops) = (false, false);
+    let (mut told_of_forcing, mut switched_off) = (false, false);
     loop {
         let done = match exit.recv_timeout(ROUND) {
             Ok(done) => Some(done),
@@ -26,8 +30,25 @@ pub(super) fn run(session: &Session, driver: Option<&Driver>, exit: &Receiver<Sy
         if ledger.cards.is_empty() {
             ledger.cards = driver.and_then(Driver::cards).unwrap_or_default();
         }
-        // A forced flush gives up on the work that is still running, so only the last is one.
-        if let Err(error) = session.cupti.flush(done.is_some())
+        // A forced flush gives up on the work that is still running, so it is a last resort.
+        let mut flushed = session.cupti.flush(done.is_some());
+        if done.is_none() && session.hoards(MAX_BUFFERS) {
+            if !std::mem::replace(&mut told_of_forcing, true) {
+                warn(format_args!(
+                    "the buffers for GPU records are full, so unfinished work is given up; \
+                     inferometer_recorder_dropped_total counts it as incomplete"
+                ));
+            }
+            flushed = session.cupti.flush(true);
+            if session.hoards(LAST_BUFFER) && !std::mem::replace(&mut switched_off, true) {
+                warn(format_args!(
+                    "GPU work is no longer captured, as CUPTI does not give its buffers back; \
+                     restart the program, with CUDA 12.9 or later if you can"
+                ));
+                session.switch_off();
+            }
+        }
+        if let Err(error) = flushed
             && !std::mem::replace(&mut told_of_error, true)
         {
             warn(format_args!("GPU work may be missing: {error}"));

@@ -35,10 +35,13 @@ pub(super) enum Error {
 pub(super) struct Subscriber(*mut c_void);
 
 pub(super) struct Cupti {
+    version: u32,
     subscribe: unsafe extern "C" fn(*mut *mut c_void, Callback, *mut c_void) -> u32,
     unsubscribe: unsafe extern "C" fn(*mut c_void) -> u32,
     register: unsafe extern "C" fn(Requested, Completed) -> u32,
     enable: unsafe extern "C" fn(u32) -> u32,
+    disable: unsafe extern "C" fn(u32) -> u32,
+    set_attribute: unsafe extern "C" fn(u32, *mut usize, *mut c_void) -> u32,
     enable_driver_call: Option<EnableCall>,
     enable_runtime_call: Option<EnableCall>,
     call_name: unsafe extern "C" fn(Domain, u32, *mut *const c_char) -> u32,
@@ -100,10 +103,13 @@ impl Cupti {
         // SAFETY: each field has the type that the headers of these versions give its function.
         let functions = || unsafe {
             Ok(Self {
+                version,
                 subscribe: function(library, c"cuptiSubscribe")?,
                 unsubscribe: function(library, c"cuptiUnsubscribe")?,
                 register: function(library, c"cuptiActivityRegisterCallbacks")?,
                 enable: function(library, c"cuptiActivityEnable")?,
+                disable: function(library, c"cuptiActivityDisable")?,
+                set_attribute: function(library, c"cuptiActivitySetAttribute")?,
                 enable_driver_call: function(library, c"cuptiActivityEnableDriverApi").ok(),
                 enable_runtime_call: function(library, c"cuptiActivityEnableRuntimeApi").ok(),
                 call_name: function(library, c"cuptiGetCallbackName")?,
@@ -115,6 +121,14 @@ impl Cupti {
             })
         };
         functions().map_err(lacks)
+    }
+
+    pub fn traces_graphs(&self) -> bool {
+        self.version >= sys::TRACES_GRAPHS_FROM
+    }
+
+    pub fn takes_refusal(&self) -> bool {
+        self.version >= sys::TAKES_REFUSAL_FROM
     }
 
     /// No callback is ever enabled, but only this call tells of another profiler.
@@ -142,14 +156,29 @@ impl Cupti {
         check("cuptiActivityEnable", unsafe { (self.enable)(kind) })
     }
 
-    /// Has one function's calls recorded. Early releases of CUDA 12 cannot, and give `false`.
-    pub fn enable_call(&self, domain: Domain, id: u32) -> bool {
+    pub fn disable(&self, kind: u32) {
+        // SAFETY: it takes no pointer.
+        unsafe { (self.disable)(kind) };
+    }
+
+    /// Keeps what the GPU writes for CUPTI in pinned host memory. In device memory, it can crash a
+    /// long run with graphs before CUDA 13.0 Update 1.
+    pub fn pin_buffers(&self) -> Result<(), Error> {
+        let (mut size, mut pinned) = (size_of::<u8>(), 1_u8);
+        // SAFETY: it reads the size, and a value of that size.
+        let status =
+            unsafe { (self.set_attribute)(sys::HOST_PINNED, &mut size, (&raw mut pinned).cast()) };
+        check("cuptiActivitySetAttribute", status)
+    }
+
+    /// Has one function's calls recorded, or not. Before CUDA 12.5 it cannot, and gives `false`.
+    pub fn record_call(&self, domain: Domain, id: u32, recorded: bool) -> bool {
         let enable = match domain {
             Domain::Driver => self.enable_driver_call,
             Domain::Runtime => self.enable_runtime_call,
         };
         // SAFETY: it takes no pointer.
-        enable.is_some_and(|enable| unsafe { enable(id, 1) } == sys::SUCCESS)
+        enable.is_some_and(|enable| unsafe { enable(id, recorded.into()) } == sys::SUCCESS)
     }
 
     pub fn call_name(&self, domain: Domain, id: u32) -> Option<String> {

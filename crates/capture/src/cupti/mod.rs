@@ -67,6 +67,7 @@ impl Session {
         self.cupti.register(buffer_requested, buffer_completed)?;
         let collect = move || collect::run(self, driver.as_ref(), &exit);
         device::spawn("inferometer-gpu", collect)?;
+        let pinned = self.cupti.pin_buffers();
         self.cupti.enable(kind::CONCURRENT_KERNEL)?;
         *lock(&self.collector) = Some(collector);
         // SAFETY: the handler is a plain function. Handlers run last to first, so this one runs
@@ -75,6 +76,11 @@ impl Session {
         // For a worker that leaves without running them.
         device::before_last_flush(|| at_exit());
 
+        if let Err(error) = pinned {
+            warn(format_args!(
+                "CUPTI's buffers stay in device memory: {error}"
+            ));
+        }
         let mut others = vec![
             ("copies", self.cupti.enable(kind::MEMCPY)),
             ("peer copies", self.cupti.enable(kind::MEMCPY2)),
@@ -82,7 +88,14 @@ impl Session {
             ("allocations", self.cupti.enable(kind::MEMORY2)),
         ];
         if !self.settings.graph_nodes {
-            others.push(("whole graphs", self.cupti.enable(kind::GRAPH_TRACE)));
+            if self.cupti.traces_graphs() {
+                others.push(("whole graphs", self.cupti.enable(kind::GRAPH_TRACE)));
+            } else {
+                warn(format_args!(
+                    "graphs are timed by node, as a CUPTI older than CUDA 12.6 can crash when it \
+                     times them whole; use a later one for fewer records"
+                ));
+            }
         }
         if self.settings.api {
             others.push(("API calls", calls::record_all(&self.cupti)));
@@ -105,6 +118,21 @@ impl Session {
             return Ok(());
         }
         calls::record(&self.cupti, calls::launches)
+    }
+
+    /// Has CUPTI write no more records, for good.
+    fn switch_off(&self) {
+        // A first step with a phase would switch calls on again.
+        self.follows_steps.call_once(|| ());
+        calls::forget_chosen(&self.cupti);
+        for kind in kind::ALL {
+            self.cupti.disable(kind);
+        }
+    }
+
+    /// Whether a CUPTI that cannot be refused a buffer holds `count` of them.
+    fn hoards(&self, count: usize) -> bool {
+        !self.cupti.takes_refusal() && lock(&self.pool).out() >= count
     }
 }
 
@@ -178,7 +206,10 @@ pub(crate) fn step_ended() {
 
 /// Runs on the program's threads, once for thousands of records. A null buffer declines.
 unsafe extern "C" fn buffer_requested(buffer: *mut *mut u8, size: *mut usize, limit: *mut usize) {
-    let lent = guard(None, || lock(&Session::get()?.pool).lend());
+    let lent = guard(None, || {
+        let session = Session::get()?;
+        lock(&session.pool).lend(session.cupti.takes_refusal())
+    });
     // SAFETY: CUPTI passes three places to write to.
     unsafe {
         buffer.write(lent.unwrap_or(ptr::null_mut()));

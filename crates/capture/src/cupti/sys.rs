@@ -9,6 +9,14 @@ pub(super) const SUCCESS: u32 = 0;
 pub(super) const MAX_LIMIT_REACHED: u32 = 12;
 pub(super) const MULTIPLE_SUBSCRIBERS: u32 = 39;
 
+/// The API version of CUDA 12.6. Tracing whole graphs could crash until 12.5 Update 1, which has
+/// no version of its own.
+pub(super) const TRACES_GRAPHS_FROM: u32 = 24;
+/// The API version of CUDA 12.9. Earlier ones crash when they are refused a buffer.
+pub(super) const TAKES_REFUSAL_FROM: u32 = 27;
+
+/// `CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED`, a `u8`.
+pub(super) const HOST_PINNED: u32 = 8;
 pub(super) const FLUSH_FORCED: u32 = 1;
 /// `CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2`. PyTorch's profiler takes the other two.
 pub(super) const STEP_CORRELATION: u32 = 5;
@@ -28,6 +36,19 @@ pub(super) mod kind {
     pub const EXTERNAL_CORRELATION: u32 = 39;
     pub const MEMORY2: u32 = 49;
     pub const GRAPH_TRACE: u32 = 51;
+
+    /// Kernels come last, as disabling them can deadlock before CUDA 13.0 Update 1.
+    pub const ALL: [u32; 9] = [
+        MEMCPY,
+        MEMSET,
+        DRIVER,
+        RUNTIME,
+        MEMCPY2,
+        EXTERNAL_CORRELATION,
+        MEMORY2,
+        GRAPH_TRACE,
+        CONCURRENT_KERNEL,
+    ];
 }
 
 /// The two interfaces of CUDA, as `CUpti_CallbackDomain`.
