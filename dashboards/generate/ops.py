@@ -10,6 +10,7 @@ from promql import (
     IN_NODE,
     IN_SERVICE,
     NOW,
+    RANGE,
     SERVICE,
     SERVICE_NAME,
     STEP,
@@ -25,22 +26,40 @@ CALLS = "inferometer_op_duration_seconds"
 SELF = "inferometer_op_self_seconds_total"
 STEPS = "inferometer_step_duration_seconds"
 DECODE = 'phase="decode"'
+NO_PHASE = 'phase="none"'
 CARD = f'hw_type="gpu", {IN_NODE}, gpu=~"$gpu"'
 
 OP = f"{SERVICE}, clock, op"
 OP_NAME = "{{op}} ({{clock}}): " + SERVICE_NAME
 
 NO_STEPS = "Needs steps from the recorder. For spans, see Time by op below."
+PHASELESS = (
+    " Where steps have no phase, as vLLM's and SGLang's under inferometer run, all ops and steps"
+    " count, prefill included."
+)
 NO_GPU_WORK = "Needs kernels or copies timed on the GPU."
 NO_CARDS = "Needs device readings from the node's exporter."
 
 
+def in_steps(by: str, metric: str, *matchers: str, over: str) -> str:
+    """The rate in decode steps, or with no phase for a service whose steps have none.
+
+    In a service with decode steps, an op with no phase ran outside them.
+    """
+    phases = (DECODE, NO_PHASE)
+    decode, plain = (total(by, rate(metric, *matchers, phase, over=over)) for phase in phases)
+    decode_steps, plain_steps = (
+        total(SERVICE, rate(f"{STEPS}_count", IN_SERVICE, phase, over=over)) for phase in phases
+    )
+    return f"({decode} or ({plain} and on ({SERVICE}) ({plain_steps} unless {decode_steps})))"
+
+
 def steps(over: str) -> str:
-    return f"({total(SERVICE, rate(f'{STEPS}_count', IN_SERVICE, DECODE, over=over))} > 0)"
+    return f"({in_steps(SERVICE, f'{STEPS}_count', IN_SERVICE, over=over)} > 0)"
 
 
 def per_step(*matchers: str, over: str = STEP) -> str:
-    seconds = total(OP, rate(SELF, IN_GPU, DECODE, *matchers, over=over))
+    seconds = in_steps(OP, SELF, IN_GPU, *matchers, over=over)
     return f"{seconds} / on ({SERVICE}) group_left () {steps(over)}"
 
 
@@ -53,9 +72,9 @@ def growth() -> str:
 
 def step_by_op(title: str, clock: str, text: str, empty: str) -> Panel:
     on_clock = f'clock="{clock}"'
-    top = largest(15, OP, SELF, IN_GPU, DECODE, on_clock)
+    top = f"topk(15, {in_steps(OP, SELF, IN_GPU, on_clock, over=RANGE)})"
     query = Query(f"{per_step(on_clock)} and {top}", "{{op}}: " + SERVICE_NAME)
-    return graph(title, text, "s", query, empty=empty)
+    return graph(title, text + PHASELESS, "s", query, empty=empty)
 
 
 def time_by_op(clock: str, empty: str) -> Panel:
@@ -89,12 +108,13 @@ DASHBOARD = page(
     "Ops and GPUs",
     "Where does the time of a step go, what grew, and how are the cards?",
     {
-        "What made a decode step slower?": [
+        "What made a step slower?": [
             [
                 ranking(
                     "Ops that grew most since $earlier ago",
                     "Self time for each decode step over the last five minutes, less the same"
-                    " figure earlier. Larger batches make every op grow, so check the batch size.",
+                    " figure earlier. Larger batches make every op grow, so check the batch size."
+                    + PHASELESS,
                     "s",
                     Query(growth(), OP_NAME),
                     empty="Needs steps from the recorder, now and then. For spans, see Time by op.",
@@ -111,7 +131,8 @@ DASHBOARD = page(
                 ),
                 graph(
                     "Batch size",
-                    "The mean number of sequences in a decode step.",
+                    "The mean number of sequences in a decode step. It stays empty for vLLM and"
+                    " SGLang under inferometer run, whose steps tell no batch.",
                     "short",
                     Query(
                         ratio(
@@ -126,19 +147,19 @@ DASHBOARD = page(
                         ),
                         SERVICE_NAME,
                     ),
-                    empty=NO_STEPS,
+                    empty="Needs decode steps that tell their batch.",
                 ),
             ],
             [
                 step_by_op(
-                    "GPU time per decode step, by op",
+                    "GPU time per step, by op",
                     "device",
                     "Self time of the 15 largest kernels, graphs and copies on the chosen GPUs,"
                     " divided by all of the service's decode steps.",
                     "Needs steps, and work timed on the GPU.",
                 ),
                 step_by_op(
-                    "Host time per decode step, by op",
+                    "Host time per step, by op",
                     "host",
                     "Self time of the 15 largest ops on the host. It overlaps GPU time, so the two"
                     " do not add up.",

@@ -17,6 +17,7 @@ GPU_NAME = NODE_NAME + " GPU {{gpu}}"
 
 STEP = "[$__rate_interval]"
 NOW = "[5m]"
+RANGE = "[$__range] @ end()"
 EARLIER = "[5m] offset $earlier"
 
 
@@ -55,4 +56,4 @@ def quantile(rank: float, histogram: str, by: str, *matchers: str, over: str = S
 
 def largest(count: int, by: str, metric: str, *matchers: str) -> str:
     """The groups that rose most over the whole time range; `topk` alone picks anew at each step."""
-    return f"topk({count}, {total(by, rate(metric, *matchers, over='[$__range] @ end()'))})"
+    return f"topk({count}, {total(by, rate(metric, *matchers, over=RANGE))})"

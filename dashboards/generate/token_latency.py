@@ -66,10 +66,10 @@ def distribution(title: str, histogram: str, text: str, empty: str = NO_TOKENS) 
         Query(
             quantile(rank / 100, histogram, SERVICE, IN_SERVICE),
             f"p{rank}: {SERVICE_NAME}",
-            # Exemplars belong to the histogram, so each query would bring the same.
+            # Of the queries on one histogram, Grafana asks for the exemplars of the first alone.
             exemplars=rank == 99,
         )
-        for rank in (50, 90, 99)
+        for rank in (99, 90, 50)
     ]
     return [
         graph(title, f"{text} A dot is an exemplar of a trace.", "s", *percentiles, empty=empty),

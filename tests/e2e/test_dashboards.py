@@ -9,6 +9,7 @@ import math
 import os
 import re
 import signal
+import subprocess
 import time
 
 import pytest
@@ -277,7 +278,7 @@ def test_the_filters_offer_what_is_running(view):
         ("Mean size of a copy", f"{REPLAY} h2d", 2 * MB),
         ("Pageable share", f"{REPLAY} h2d", 0.25),
         ("Pageable share", f"{REPLAY} d2h", 0),
-        ("GPU time per decode step, by op", f"gemm: {REPLAY}", 0.006),
+        ("GPU time per step, by op", f"gemm: {REPLAY}", 0.006),
         ("Step time", f"decode, batch 5-16: {REPLAY}", 0.01),
         ("Batch size", REPLAY, 8),
         ("GPU busy", f"{TRACE_NODE} GPU 0", 0.8),
@@ -339,6 +340,41 @@ def test_the_first_rows_name_the_service_and_the_op_that_slowed(view):
     assert change[f"{CHAT} {MODEL}"] == pytest.approx(0, abs=0.01)
     growth = view.choose(service=DEMO).last("Ops that grew most since $earlier ago")
     assert next(iter(growth)) == f"lm_head (host): {DEMO} random-weights"
+
+
+def test_time_per_step_covers_steps_without_a_phase_and_no_op_outside_decode_steps(tmp_path):
+    steps, ops = "inferometer_step_duration_seconds_count", "inferometer_op_self_seconds_total"
+
+    def counter(metric, service, phase, rise, op=""):
+        labels = f'service_name="{service}", phase="{phase}", op="{op}", clock="device"'
+        return {"series": f"{metric}{{{labels}}}", "values": f"0+{rise}x10"}
+
+    series = [
+        counter(steps, "vllm", "none", 10),
+        counter(ops, "vllm", "none", 30, "gemm"),
+        counter(steps, "phased", "decode", 10),
+        counter(steps, "phased", "none", 50),
+        counter(ops, "phased", "decode", 20, "gemm"),
+        counter(ops, "phased", "none", 500, "gemm"),
+        # Enough of each to crowd the others out of the 15 largest.
+        *(counter(ops, "phased", "none", 900, f"load{n}") for n in range(15)),
+        *(counter(ops, "stepless", "none", 900, f"load{n}") for n in range(15)),
+    ]
+    [target] = PANELS["GPU time per step, by op"]["targets"]
+    query = re.sub(r"\$\{?\w+\}?", ".*", re.sub(r"\$__\w+", "5m", target["expr"]))
+    expected = [
+        {"labels": f'{{service_name="{service}", op="gemm", clock="device"}}', "value": seconds}
+        for service, seconds in [("vllm", 3), ("phased", 2)]
+    ]
+    check = {"expr": f"round({query})", "eval_time": "10m", "exp_samples": expected}
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+    (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
+    subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
+
+
+def test_only_a_panels_first_query_asks_for_exemplars_as_grafana_drops_the_others():
+    later = [target for panel in PANELS.values() for target in panel["targets"][1:]]
+    assert [target["expr"] for target in later if target["exemplar"]] == []
 
 
 def test_the_health_dashboard_counts_only_our_exporters(view):
