@@ -18,6 +18,8 @@ services:
       target: exporter
     read_only: true
     mem_limit: 512m
+    # For readings of NVIDIA's cards. It needs the NVIDIA Container Toolkit and Compose 2.30.
+    # gpus: all
     restart: unless-stopped
     ports:
       - 127.0.0.1:4317:4317

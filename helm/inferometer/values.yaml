@@ -60,6 +60,8 @@ push:
 
 # Shows the pod every NVIDIA card of its node, for readings only. It requests no nvidia.com/gpu, so
 # all cards stay free for engines. AMD cards need no setting, as every container has sysfs.
+# On a node without NVIDIA's runtime the pod never starts. If the cluster has such nodes, add a label
+# of the others to nodeSelector, such as `nvidia.com/gpu.present: "true"`.
 nvidia:
   enabled: false
   # Empty where NVIDIA's runtime is the nodes' default.
