@@ -98,10 +98,7 @@ impl Histogram {
             return;
         }
         self.count = self.count.saturating_add(count);
-        match self
-            .cells
-            .binary_search_by_key(&(cell as u16), |&(cell, _)| cell)
-        {
+        match find(&self.cells, cell, |&(cell, _)| cell.into()) {
             Ok(at) => self.cells[at].1 = self.cells[at].1.saturating_add(count),
             Err(at) => self.cells.insert(at, (cell as u16, count)),
         }
@@ -131,10 +128,7 @@ impl Histogram {
             return;
         };
         let bucket = grid.classic_bucket(cell);
-        match self
-            .exemplars
-            .binary_search_by_key(&bucket, |&(bucket, _)| bucket)
-        {
+        match find(&self.exemplars, bucket, |&(bucket, _)| bucket) {
             Ok(at) => self.exemplars[at].1 = exemplar,
             Err(at) => self.exemplars.insert(at, (bucket, exemplar)),
         }
@@ -295,6 +289,20 @@ impl Histogram {
     pub fn exemplars(&self) -> &[(usize, Exemplar)] {
         &self.exemplars
     }
+}
+
+/// A binary search of strictly rising keys, among only the places that the first and last key leave
+/// possible. A busy histogram has few gaps, and so few places.
+fn find<T>(items: &[T], key: usize, key_of: impl Fn(&T) -> usize) -> Result<usize, usize> {
+    let (Some(first), Some(last)) = (items.first(), items.last()) else {
+        return Err(0);
+    };
+    let latest = key.saturating_sub(key_of(first)).min(items.len() - 1);
+    let earliest = (items.len() - 1).saturating_sub(key_of(last).saturating_sub(key));
+    let among = &items[earliest..=latest];
+    (among.binary_search_by_key(&key, key_of))
+        .map(|at| earliest + at)
+        .map_err(|at| earliest + at)
 }
 
 pub(crate) fn saturating_nanos(duration: Duration) -> u64 {

@@ -64,7 +64,8 @@ macro_rules! label {
             type Err = UnknownLabel;
 
             fn from_str(text: &str) -> Result<Self, UnknownLabel> {
-                let matches = |value: &Self| value.as_str().eq_ignore_ascii_case(text.trim());
+                let text = text.trim();
+                let matches = |value: &Self| value.as_str().eq_ignore_ascii_case(text);
                 Self::ALL.iter().copied().find(matches).ok_or_else(|| UnknownLabel {
                     label: $label,
                     found: text.into(),

@@ -92,14 +92,14 @@ impl Op {
     #[inline(always)]
     fn sample(self, sample: Sample) {
         if !thread::record_op_quickly(thread::slot(self.id), &sample) && is_enabled() {
-            self.sample_slowly(sample.nanos, sample.amount);
+            Self::sample_slowly(self.id, sample.nanos, sample.amount);
         }
     }
 
     #[cold]
-    fn sample_slowly(self, nanos: u64, amount: Option<u64>) {
+    fn sample_slowly(id: Id, nanos: u64, amount: Option<u64>) {
         thread::record_op(
-            thread::slot(self.id),
+            thread::slot(id),
             Sample {
                 amount,
                 ..Sample::of(nanos)

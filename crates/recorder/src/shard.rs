@@ -35,7 +35,7 @@ impl Shard {
         )
     }
 
-    /// Returns false, and counts nothing, if the op has no cell yet or its duration no shortcut.
+    /// Returns false, and counts nothing, if the op has no cell yet or the call is not ordinary.
     #[inline(always)]
     pub(crate) fn record_op(&self, slot: Slot, sample: &Sample) -> bool {
         let (page, index) = self.place(slot);

@@ -1,8 +1,13 @@
 //! One request's spans on their way into the store: all the good ones or, if it is refused, none.
 
-use std::{collections::BTreeMap, ops::Range, rc::Rc, time::SystemTime};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    rc::Rc,
+    time::SystemTime,
+};
 
-use inferometer_model::{Event, Identity};
+use inferometer_model::{Event, Identity, Name};
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
@@ -31,6 +36,7 @@ pub(super) fn record(
         unchecked: Some(request),
         // Few spans take less than this many bytes.
         events: Vec::with_capacity((request.len() / 64).min(MAX_PENDING)),
+        ops: HashMap::default(),
         runs: Vec::new(),
         described: Vec::new(),
         resource: None,
@@ -48,6 +54,8 @@ struct Batch<'a> {
     /// The request, until it is known that it will not be refused.
     unchecked: Option<&'a [u8]>,
     events: Vec<Event>,
+    /// The op of each name seen, since a request repeats a few names many times.
+    ops: HashMap<Box<str>, Option<Name>, foldhash::fast::RandomState>,
     /// Whose `events` are: so many of one identity, then so many of the next.
     runs: Vec<(Rc<Identity>, usize)>,
     /// The spans that describe a request to a model, each with its place in `events`.
@@ -84,11 +92,22 @@ impl Sink for Batch<'_> {
 }
 
 impl Batch<'_> {
+    fn op_named(&mut self, name: &str) -> Option<Name> {
+        const MAX_REMEMBERED: usize = 256;
+        self.ops.get(name).cloned().unwrap_or_else(|| {
+            let op = self.ingest.rules.span_op(name);
+            if self.ops.len() < MAX_REMEMBERED && name.len() <= Name::MAX_LEN {
+                self.ops.insert(name.into(), op.clone());
+            }
+            op
+        })
+    }
+
     fn add(&mut self, span: &Span) -> Result<(), BadSpan> {
         let (rules, before) = (&self.ingest.rules, self.events.len());
         let model = engines::read(span, &mut self.events)?;
         let told = before..self.events.len();
-        if let Some(name) = rules.span_op(span.name) {
+        if let Some(name) = self.op_named(span.name) {
             op::read(span, name, &mut self.events)?;
         }
         let added = self.events.len() - before;

@@ -130,31 +130,35 @@ impl Cell {
         true
     }
 
-    /// Counts one call without a function call, if `grid`, this cell's own, has a shortcut for it.
+    /// Counts one ordinary call on `grid`, this cell's own. It returns false, and counts nothing,
+    /// for a duration that has no shortcut, is a new extreme or would wrap the sum.
     #[inline(always)]
     pub(crate) fn record_quickly(&self, grid: &Grid, sample: &Sample) -> bool {
-        let Some(count) = self.counts.get(grid.shortcut(sample.nanos)) else {
-            return false;
-        };
-        self.add_durations(count, sample.nanos, sample);
-        self.add_details(sample);
-        true
+        let (nanos, sum) = (sample.nanos, &self.sums[Sum::Nanos as usize]);
+        if let Some(count) = self.counts.get(grid.shortcut(nanos))
+            && nanos >= self.min.load(Relaxed)
+            && nanos <= self.max.load(Relaxed)
+            && let Some(raised) = sum.load(Relaxed).checked_add(nanos)
+        {
+            bump(count, 1);
+            sum.store(raised, Release);
+            self.add_details(sample);
+            return true;
+        }
+        cold_path();
+        false
     }
 
     /// Whoever sees the sum sees the count, and whoever sees the count sees extremes that cover it.
-    #[inline(always)]
     fn add_durations(&self, count: &AtomicU64, each: u64, sample: &Sample) {
         if each < self.min.load(Relaxed) {
-            cold_path();
             self.min.store(each, Relaxed);
         }
         if each > self.max.load(Relaxed) {
-            cold_path();
             self.max.store(each, Relaxed);
         }
         bump(count, sample.count.into());
         if self.add(Sum::Nanos, sample.nanos) {
-            cold_path();
             self.add(Sum::NanosCarry, 1);
         }
     }
