@@ -39,3 +39,8 @@ pub use inferometer_recorder as recorder;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/recorder.md")]
 struct RecorderManual;
+
+/// So does the README's.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -97,7 +97,12 @@ impl OpTotals {
         self.add_details(other.self_time, other.errors, other.launch);
     }
 
-    fn add_details(&mut self, self_time: Option<Duration>, errors: Option<u64>, launch: Option<Launch>) {
+    fn add_details(
+        &mut self,
+        self_time: Option<Duration>,
+        errors: Option<u64>,
+        launch: Option<Launch>,
+    ) {
         if let Some(more) = self_time {
             self.self_time = Some(self.self_time.unwrap_or_default().saturating_add(more));
         }
