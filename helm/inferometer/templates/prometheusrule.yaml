@@ -1,7 +1,7 @@
 {{- if .Values.prometheusRule.enabled -}}
 {{- $objective := .Values.prometheusRule.objective -}}
 {{- $threshold := float64 $objective.threshold | toString -}}
-{{- $bounds := "0.001 0.005 0.01 0.015 0.02 0.03 0.04 0.05 0.06 0.08 0.1 0.15 0.2 0.25 0.3 0.4 0.5 0.75 1 1.5 2 2.5 3 4 5 7.5 10 15 20 30 60 90 120 180 300 450 600 750 900 1800 3600" -}}
+{{- $bounds := "0.001 0.005 0.01 0.015 0.02 0.03 0.04 0.05 0.06 0.08 0.1 0.15 0.2 0.25 0.3 0.4 0.5 0.75 1 1.5 2 2.5 3 4 5 7.5 10 15 20 30 45 60 90 120 180 240 300 420 600 720 840 900 960 1080 1200 1500 1800 3600" -}}
 {{- if not (has $threshold (splitList " " $bounds)) -}}
 {{- fail (printf "prometheusRule.objective.threshold is %s, which is no bound of time to first token; use one of %s" $threshold $bounds) -}}
 {{- end -}}
