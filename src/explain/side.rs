@@ -1,0 +1,127 @@
+//! One side of a comparison: a recording, a saved report or a window of time, as plain numbers.
+//!
+//! Times are in seconds. Counts are floats, since a rate over a window gives no whole number. What
+//! was not measured is `None`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use inferometer_model::{Clock, EventType, Gpu, Memory, Name, Phase};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Side {
+    /// What the user knows it by, such as a path, a version or a window.
+    pub(crate) label: String,
+    /// Empty where there are only requests.
+    pub(crate) phases: BTreeMap<Phase, Steps>,
+    pub(crate) requests: Requests,
+    pub(crate) stages: BTreeMap<Name, Calls>,
+    pub(crate) sensors: BTreeMap<Gpu, Sensors>,
+    /// What the reader should know of this side, in sentences.
+    pub(crate) notes: Vec<String>,
+}
+
+/// The steps of one phase, and the work in them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Steps {
+    pub(crate) unit: Unit,
+    pub(crate) time: Calls,
+    pub(crate) mean_batch: Option<f64>,
+    pub(crate) ops: BTreeMap<OpId, Op>,
+    /// A GPU that has ops and no entry here is busy for their sum, and idle for the rest of a step.
+    pub(crate) gpus: BTreeMap<Gpu, GpuTime>,
+}
+
+/// What counts as a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Unit {
+    #[default]
+    Step,
+    Request,
+    /// The whole of a recording that has no step marks.
+    Recording,
+}
+
+/// The durations of one thing that happened many times.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Calls {
+    pub(crate) count: f64,
+    pub(crate) mean: f64,
+    pub(crate) stddev: Option<f64>,
+    /// The least, the median, the 95th percentile and the greatest.
+    pub(crate) quantiles: Option<[f64; 4]>,
+    /// How much `mean` differs from run to run when nothing has changed, as a standard deviation.
+    pub(crate) noise: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct OpId {
+    pub(crate) name: Name,
+    pub(crate) event_type: EventType,
+    pub(crate) gpu: Gpu,
+    pub(crate) clock: Clock,
+}
+
+/// One op in the steps of one phase.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Op {
+    /// Its calls in all steps, with whatever is nested in them.
+    pub(crate) calls: Calls,
+    /// Their time less that of the work nested in them, in all steps.
+    pub(crate) own_seconds: f64,
+    /// What they moved, by the kind of memory.
+    pub(crate) bytes: BTreeMap<Memory, f64>,
+    /// How much its own time per step differs from run to run, as a standard deviation.
+    pub(crate) noise: Option<f64>,
+    /// In a recording, its calls in every phase and outside steps.
+    pub(crate) recorded_calls: Option<f64>,
+}
+
+/// One GPU in the steps of one phase. Times are for each step.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct GpuTime {
+    /// The steps that fed it. Where each rank marks its own, these are fewer than the phase's.
+    pub(crate) steps: f64,
+    /// Less than the sum of its ops where they overlap.
+    pub(crate) busy: f64,
+    pub(crate) idle: f64,
+    /// How much `idle` differs from run to run, as a standard deviation.
+    pub(crate) idle_noise: Option<f64>,
+    /// In a recording, what `idle` is made of.
+    pub(crate) gaps: Option<Gaps>,
+}
+
+/// The stretches in which a GPU was idle. Times are for each step.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Gaps {
+    /// The root of the sum of their squares, which is large where a few long ones make the sum.
+    pub(crate) root_sum_square: f64,
+    /// The idle time between the recording's first device work and its last, in steps or not.
+    pub(crate) between_work: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Requests {
+    pub(crate) duration: Option<Calls>,
+    pub(crate) time_to_first_token: Option<Calls>,
+    /// From one token to the next, or each request's mean of that.
+    pub(crate) token_latency: Option<Calls>,
+    /// Of all requests together.
+    pub(crate) input_tokens: Option<f64>,
+    pub(crate) output_tokens: Option<f64>,
+}
+
+/// What a GPU said of itself.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sensors {
+    /// The part of the time in which it was held back, from 0 to 1.
+    pub(crate) throttled: Option<f64>,
+    pub(crate) throttle_reasons: BTreeSet<String>,
+    pub(crate) clock_hertz: Option<f64>,
+}
+
+impl Calls {
+    pub(crate) fn total(&self) -> f64 {
+        self.count * self.mean
+    }
+}
