@@ -71,9 +71,10 @@ pub struct Attached {
 }
 
 impl Attached {
-    /// A router that serves `/metrics`, and `/metrics/report` for `inferometer report`.
+    /// A router that serves `/metrics`, `/metrics/report` for `inferometer report`, `/slow-steps`,
+    /// and the live page at `/metrics/live`.
     pub fn router<S>(&self) -> Router<S> {
-        http::metrics_route(Arc::clone(&self.store))
+        http::attached_routes(Arc::clone(&self.store))
     }
 
     /// A collector for a `prometheus` registry. That crate has only classic buckets, and no
@@ -131,6 +132,7 @@ fn run<T>(
     let result = runtime.block_on(async {
         let bound = listen(&mut outputs)?;
         outputs.push()?;
+        outputs.watch_recorder();
         started(bound);
         stop.cancelled().await;
         outputs.shut_down().await;

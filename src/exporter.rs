@@ -7,13 +7,15 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Cause, Error};
-use crate::export::push::Pusher;
-use crate::http::{self, Limits, Listener};
-use crate::store::Store;
+use crate::export::push::{Pusher, TracePusher};
+use crate::http::{self, Intake, Limits, Listener};
+use crate::{slow_steps, store::Store};
 
 /// The tasks that serve and push one store. They run on the runtime that starts them.
 pub(crate) struct Outputs {
     store: Arc<Store>,
+    /// What the live page tells senders.
+    pub(crate) intake: Intake,
     feeds: Tasks,
     tasks: Tasks,
 }
@@ -42,6 +44,7 @@ impl Outputs {
     pub(crate) fn new(store: Arc<Store>) -> Self {
         Self {
             store,
+            intake: Intake::default(),
             feeds: Tasks::default(),
             tasks: Tasks::default(),
         }
@@ -58,12 +61,13 @@ impl Outputs {
 
     /// Serves `/metrics` and the other routes on `address`, and returns the address that it got.
     pub(crate) fn listen(&mut self, address: &str) -> Result<SocketAddr, Error> {
+        self.intake = Intake::embedded();
         Ok(self.serve_metrics(Listener::bind(address)?))
     }
 
     pub(crate) fn serve_metrics(&mut self, listener: Listener) -> SocketAddr {
         let address = listener.local_addr();
-        let routes = http::routes(Arc::clone(&self.store));
+        let routes = http::routes(Arc::clone(&self.store), self.intake);
         (self.tasks).spawn(|stop| listener.serve(routes, Limits::SCRAPE, stop));
         address
     }
@@ -81,7 +85,15 @@ impl Outputs {
             store.add_health(move || health.readings());
             (self.tasks).spawn(|stop| pusher.run(move || store.snapshot(), stop));
         }
+        if let Some(pusher) = TracePusher::from_env(&variable).map_err(Cause::Push)? {
+            (self.tasks).spawn(|stop| pusher.run(Arc::clone(&self.store), stop));
+        }
         Ok(())
+    }
+
+    /// Takes in the slow steps of the recorder in this process.
+    pub(crate) fn watch_recorder(&mut self) {
+        (self.feeds).spawn(|stop| slow_steps::watch_recorder(Arc::clone(&self.store), stop));
     }
 
     /// Closes the ports and makes the last push.

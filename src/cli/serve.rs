@@ -92,6 +92,7 @@ impl Serve {
         let http = guard(spans.merge(recorders::routes(Arc::clone(&ingest))));
         let both = otlp::grpc_or_http(grpc.clone(), http.clone());
 
+        outputs.intake.needs_token = tokens.is_some();
         let mut ports = Vec::new();
         for (flag, address, what, routes, tls) in [
             ("--otlp-grpc", &self.otlp_grpc, "OTLP/gRPC", grpc, None),
@@ -107,6 +108,11 @@ impl Serve {
         for (flag, what, listener, routes, tls) in ports {
             let address = listener.local_addr();
             tracing::info!("taking {what} on {address}");
+            *match flag {
+                "--otlp-grpc" => &mut outputs.intake.grpc,
+                "--otlp-http" => &mut outputs.intake.http,
+                _ => &mut outputs.intake.tls,
+            } = Some(address);
             let is_guarded =
                 tokens.is_some() || tls.as_ref().is_some_and(WebConfig::verifies_clients);
             if !is_guarded && is_beyond_loopback(address) {

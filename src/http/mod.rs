@@ -5,39 +5,39 @@ mod limits;
 mod listener;
 mod metrics;
 mod negotiate;
+mod page;
 mod security;
+mod slow_steps;
 mod write_timeout;
 
 use std::sync::Arc;
 
-use axum::{Router, response::Html, routing::get};
+use axum::{Router, routing::get};
 
 pub(crate) use limits::Limits;
 pub(crate) use listener::{Count, Listener};
-pub(crate) use metrics::{METRICS_PATH, REPORT_PATH, metrics_route};
+use metrics::metrics_route;
+pub(crate) use metrics::{METRICS_PATH, REPORT_PATH};
+pub(crate) use page::Intake;
 pub(crate) use security::{Tokens, WebConfig};
 
 use crate::store::Store;
-
-const INDEX: &str = r#"<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<title>inferometer</title>
-<h1>inferometer</h1>
-<ul>
-<li><a href="metrics">Metrics</a>
-<li><a href="metrics/report">Report</a>
-<li><a href="healthz">Health</a>
-<li><a href="readyz">Readiness</a>
-</ul>
-"#;
 
 /// Open without a password, since a kubelet has none to give.
 const PROBE_PATHS: [&str; 2] = ["/healthz", "/readyz"];
 
 /// Everything on the exporter's own port.
-pub(crate) fn routes(store: Arc<Store>) -> Router {
-    (metrics_route(store).route("/", get(Html(INDEX)))).merge(probe_routes())
+pub(crate) fn routes(store: Arc<Store>, intake: Intake) -> Router {
+    let page = page::routes("/", Arc::clone(&store), intake);
+    let slow_steps = slow_steps::routes(Arc::clone(&store));
+    (metrics_route(store).merge(page).merge(slow_steps)).merge(probe_routes())
+}
+
+/// What an application mounts. It is all below `/metrics` and `/slow-steps`.
+pub(crate) fn attached_routes<S>(store: Arc<Store>) -> Router<S> {
+    let page = page::routes("/metrics/live", Arc::clone(&store), Intake::embedded());
+    let slow_steps = slow_steps::routes(Arc::clone(&store));
+    (metrics_route(store).merge(page).merge(slow_steps)).with_state(())
 }
 
 /// Nothing is served until start-up has succeeded, so any answer means both alive and ready.

@@ -1,0 +1,100 @@
+//! The node's cards with their readings, beside the time for which one service kept each busy.
+
+use indexmap::IndexMap;
+use inferometer_model::{Counter, Device, Reading, catalogue};
+use serde::Serialize;
+
+use super::interval::Interval;
+
+const MAX_GPUS: usize = 64;
+
+#[derive(Default, Serialize)]
+pub(super) struct Gpu<'a> {
+    gpu: String,
+    #[serde(skip)]
+    uuid: Option<&'a str>,
+    model: Option<&'a str>,
+    busy: Option<f64>,
+    utilization: Option<f64>,
+    memory_bytes: Option<f64>,
+    memory_limit_bytes: Option<f64>,
+    watts: Option<f64>,
+    limit_watts: Option<f64>,
+    /// Of its hottest sensor.
+    celsius: Option<f64>,
+    hertz: Option<f64>,
+    throttled: Vec<&'a str>,
+}
+
+pub(super) fn gpus<'a>(readings: &'a [Reading], interval: Option<&Interval<'a>>) -> Vec<Gpu<'a>> {
+    let mut cards = IndexMap::<_, Gpu>::new();
+    for reading in readings {
+        if let Some(id) = label(reading, "hw.id") {
+            cards.entry(id).or_default().read(reading);
+        }
+    }
+    let mut gpus = Vec::from_iter(cards.into_values());
+    if let Some(interval) = interval {
+        for (key, nanos) in interval.counters() {
+            if let Counter::BusyNanos(device) = key {
+                let gpu = find_or_add(&mut gpus, device);
+                let busy = interval.amount(nanos / 1e9).per_second;
+                gpu.busy = busy.map(|busy| busy + gpu.busy.unwrap_or_default());
+            }
+        }
+    }
+    gpus.sort_by_key(|gpu| gpu.gpu.parse::<u32>().ok());
+    gpus.truncate(MAX_GPUS);
+    gpus
+}
+
+/// Every container calls its own card 0, so an index decides only where a UUID is missing.
+fn find_or_add<'a, 'b>(gpus: &'b mut Vec<Gpu<'a>>, device: &'a Device) -> &'b mut Gpu<'a> {
+    let (index, uuid) = (device.gpu.to_string(), device.uuid.as_deref());
+    let found = gpus.iter().position(|gpu| match gpu.uuid.zip(uuid) {
+        Some((card, device)) => card == device,
+        None => gpu.gpu == index,
+    });
+    let at = found.unwrap_or_else(|| {
+        gpus.push(Gpu {
+            gpu: index,
+            uuid,
+            ..Gpu::default()
+        });
+        gpus.len() - 1
+    });
+    &mut gpus[at]
+}
+
+impl<'a> Gpu<'a> {
+    fn read(&mut self, reading: &'a Reading) {
+        let (metric, value) = (reading.metric, reading.value);
+        self.gpu = label(reading, "gpu").unwrap_or_default().to_owned();
+        self.uuid = label(reading, "gpu_uuid");
+        for (plain, field) in [
+            (&catalogue::CARD_UTILIZATION, &mut self.utilization),
+            (&catalogue::CARD_MEMORY_USAGE, &mut self.memory_bytes),
+            (&catalogue::CARD_MEMORY_LIMIT, &mut self.memory_limit_bytes),
+            (&catalogue::CARD_POWER, &mut self.watts),
+            (&catalogue::CARD_POWER_LIMIT, &mut self.limit_watts),
+        ] {
+            if metric == plain {
+                *field = Some(value);
+            }
+        }
+        if *metric == catalogue::CARD_INFO {
+            self.model = label(reading, "hw.model").or(label(reading, "hw.vendor"));
+        } else if *metric == catalogue::CARD_TEMPERATURE {
+            self.celsius = Some(self.celsius.map_or(value, |other| other.max(value)));
+        } else if *metric == catalogue::CARD_THROTTLED && value > 0.0 {
+            self.throttled.extend(label(reading, "reason"));
+        } else if label(reading, "clock_domain") == Some("compute") {
+            self.hertz = Some(value);
+        }
+    }
+}
+
+fn label<'a>(reading: &'a Reading, name: &str) -> Option<&'a str> {
+    let (_, value) = reading.labels.iter().find(|(key, _)| *key == name)?;
+    Some(value.as_str()).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,244 @@
+use std::time::{Duration, Instant, SystemTime};
+
+use inferometer_model::{
+    BatchClass, Call, Clock, Counter, Device, Event, EventType, Gpu, Identity, Latency, OpKey,
+    Phase, Reading, TokenType, catalogue,
+};
+use serde_json::{Value, json};
+
+use super::*;
+
+const MS: Duration = Duration::from_millis(1);
+
+/// A store, and a page that polls it at seconds of the test's choosing.
+struct Scene {
+    store: Store,
+    watch: Watch,
+    opened: Instant,
+}
+
+impl Scene {
+    fn new() -> Self {
+        Self {
+            store: Store::default(),
+            watch: Watch::default(),
+            opened: Instant::now(),
+        }
+    }
+
+    fn send(&self, service: &str, events: impl IntoIterator<Item = Event>) {
+        let identity = Identity::default().with_service(service);
+        self.store.record(&identity, events, SystemTime::now());
+    }
+
+    fn ask(&mut self, second: u64, wanted: Option<&str>) -> Value {
+        let now = self.opened + Duration::from_secs(second);
+        let snapshot = self.store.snapshot();
+        json!(self.watch.answer(&snapshot, wanted, Intake::default(), now))
+    }
+
+    fn recent(&mut self, second: u64) -> Value {
+        self.ask(second, None)["service"]["recent"].take()
+    }
+
+    fn overall(&mut self) -> Value {
+        self.ask(0, None)["service"]["overall"].take()
+    }
+}
+
+fn tokens(count: u64) -> Event {
+    Event::Count(Counter::Tokens(TokenType::Output), count)
+}
+
+fn gaps(count: usize, each: Duration) -> Vec<Event> {
+    vec![Event::Latency(Latency::InterToken, each.into()); count]
+}
+
+fn step() -> Event {
+    let key = Latency::Step(Phase::Decode, BatchClass::One);
+    Event::Latency(key, (20 * MS).into())
+}
+
+fn op(name: &str, clock: Clock, time: Duration) -> Event {
+    let mut key = OpKey::new(name, EventType::Kernel, Gpu::Index(0));
+    (key.clock, key.phase) = (clock, Phase::Decode);
+    Event::Op(key, Call::new(time))
+}
+
+fn upload(gpu: u32, clock: Clock, bytes: u64) -> Event {
+    let mut key = OpKey::new("upload", EventType::H2d, Gpu::Index(gpu));
+    let mut call = Call::new(MS);
+    (key.clock, call.bytes) = (clock, Some(bytes));
+    Event::Op(key, call)
+}
+
+#[track_caller]
+fn assert_near(found: &Value, expected: f64, tolerance: f64) {
+    let error = found.as_f64().unwrap() / expected - 1.0;
+    assert!(error.abs() <= tolerance, "{found} is not {expected}");
+}
+
+#[test]
+fn quantiles_are_those_of_the_last_ten_seconds() {
+    let mut scene = Scene::new();
+    scene.send("chat", gaps(1000, 500 * MS));
+    assert_eq!(scene.recent(0), Value::Null);
+    scene.send("chat", [gaps(98, 10 * MS), gaps(2, 80 * MS)].concat());
+
+    for second in 1..=10 {
+        let latency = &scene.recent(second)["inter_token"];
+        assert_near(&latency["p50_seconds"], 0.010, 0.03);
+        assert_near(&latency["p99_seconds"], 0.080, 0.03);
+    }
+    let later = scene.recent(11);
+    assert_eq!(later["inter_token"], Value::Null);
+    assert_eq!(later["is_quiet"], true);
+}
+
+#[test]
+fn a_rate_waits_until_it_spans_a_batch_and_leaves_out_what_came_before() {
+    let mut scene = Scene::new();
+    scene.send("chat", [tokens(1_000_000)]);
+    scene.recent(0);
+    scene.send("chat", [tokens(500)]);
+
+    assert_eq!(scene.recent(1)["output_tokens"]["per_second"], Value::Null);
+    let recent = scene.recent(5);
+    assert_eq!(recent["output_tokens"]["per_second"], 100.0);
+    for unmeasured in ["input_tokens", "requests", "h2d", "first_token"] {
+        assert_eq!(recent[unmeasured], Value::Null);
+    }
+}
+
+#[test]
+fn a_service_that_starts_again_and_a_page_that_returns_begin_with_a_gap() {
+    let mut scene = Scene::new();
+    scene.send("chat", [tokens(1000)]);
+    scene.recent(0);
+    scene.store = Store::default();
+    let (chat, later) = (
+        Identity::default().with_service("chat"),
+        SystemTime::now() + MS,
+    );
+    scene.store.record(&chat, [tokens(7)], later);
+    assert_eq!(scene.recent(6), Value::Null);
+
+    scene.send("chat", [tokens(1_000_000)]);
+    assert_eq!(scene.recent(600), Value::Null);
+}
+
+#[test]
+fn time_per_step_keeps_the_clocks_apart_and_gives_the_device_first() {
+    let mut scene = Scene::new();
+    scene.send("chat", [step(), op("gemm", Clock::Device, 900 * MS)]);
+    scene.recent(0);
+    for _ in 0..4 {
+        let gemm = op("gemm", Clock::Device, 3 * MS);
+        scene.send("chat", [step(), gemm.clone(), gemm]);
+        scene.send("chat", [op("gemm", Clock::Host, MS)]);
+        scene.send("chat", [op("norm", Clock::Device, 2 * MS)]);
+    }
+
+    let clocks = &scene.recent(1)["phases"][0]["clocks"];
+    let gemm = &clocks[0]["ops"][0];
+    assert_eq!(clocks[0]["clock"], "device");
+    assert_eq!((&gemm["op"], &gemm["calls"]), (&json!("gemm"), &json!(2.0)));
+    assert_near(&gemm["seconds"], 0.006, 1e-9);
+    assert_near(&gemm["share"], 0.75, 1e-9);
+    assert_near(&clocks[1]["ops"][0]["seconds"], 0.001, 1e-9);
+}
+
+#[test]
+fn ops_without_steps_give_their_total_and_those_of_a_running_step_wait() {
+    let mut scene = Scene::new();
+    scene.send("chat", vec![op("gemm", Clock::Host, MS); 5]);
+    let phase = &scene.overall()["phases"][0];
+    assert_eq!(phase["steps"], Value::Null);
+    assert_near(&phase["clocks"][0]["ops"][0]["seconds"], 0.005, 1e-9);
+
+    let mut scene = Scene::new();
+    scene.send("chat", [step()]);
+    scene.recent(0);
+    scene.send("chat", [op("gemm", Clock::Host, MS)]);
+    assert_eq!(scene.recent(1)["phases"], json!([]));
+}
+
+#[test]
+fn a_copy_that_both_clocks_saw_counts_once() {
+    let mut scene = Scene::new();
+    let both = [Clock::Host, Clock::Device].map(|clock| upload(0, clock, 3000));
+    scene.send("chat", both);
+    scene.send("chat", [upload(1, Clock::Host, 1000)]);
+
+    let h2d = &scene.overall()["h2d"];
+    assert_eq!(h2d["total"], 4000.0);
+    assert_near(&h2d["while_copying"], 2e6, 1e-9);
+}
+
+#[test]
+fn five_thousand_ops_give_a_small_answer_that_still_adds_up() {
+    let mut scene = Scene::new();
+    let ops = (0..5000).map(|number| op(&format!("op{number}"), Clock::Device, MS));
+    scene.send("chat", ops.chain([step()]));
+
+    let answer = scene.ask(0, None);
+    assert!(answer.to_string().len() < 4000);
+    let rest = &answer["service"]["overall"]["phases"][0]["clocks"][0]["rest"];
+    assert_eq!(rest["ops"], 4988);
+    assert_near(&rest["seconds"], 4.988, 1e-9);
+}
+
+#[test]
+fn a_service_is_chosen_by_its_id_and_a_missing_one_is_not_replaced() {
+    let mut scene = Scene::new();
+    scene.send("a", [tokens(1)]);
+    scene.send("b", [tokens(2)]);
+    let listed = scene.ask(0, None)["services"][1].take();
+    assert_eq!(listed["identity"], json!({"service.name": "b"}));
+
+    let b = scene.ask(0, listed["id"].as_str());
+    assert_eq!(b["service"]["overall"]["output_tokens"]["total"], 2.0);
+    assert_eq!(scene.ask(0, Some("gone"))["service"], Value::Null);
+}
+
+#[test]
+fn busy_time_meets_its_card_by_uuid_and_a_missing_reading_stays_absent() {
+    let mut scene = Scene::new();
+    scene.store.add_health(|| {
+        let reading = |index: &str, celsius| {
+            Reading::new(&catalogue::CARD_TEMPERATURE, SystemTime::now(), celsius)
+                .with("gpu", index)
+                .with("gpu_uuid", format!("GPU-{index}"))
+                .with("hw.id", index)
+        };
+        vec![reading("0", 40.0), reading("1", 70.0), reading("1", 61.0)]
+    });
+    let device = Device {
+        gpu: Gpu::Index(0),
+        uuid: Some("GPU-1".into()),
+    };
+    let busy = Event::Count(Counter::BusyNanos(device), 4_000_000_000);
+    scene.send("chat", [busy.clone()]);
+    scene.ask(0, None);
+    scene.send("chat", [busy]);
+
+    let gpus = scene.ask(5, None)["gpus"].take();
+    let shown = |at: usize| json!([gpus[at]["busy"], gpus[at]["celsius"], gpus[at]["watts"]]);
+    assert_eq!(shown(0), json!([null, 40.0, null]));
+    assert_eq!(shown(1), json!([0.8, 70.0, null]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_held_or_running_before_a_page_opens_or_soon_after_it_closes() {
+    let live = Live::new(Arc::default(), Intake::default());
+    (live.store).record(&Identity::default(), [tokens(1)], SystemTime::now());
+    let is_active =
+        async || live.watch.lock().await.is_some() || Arc::strong_count(&live.watch) > 1;
+    assert!(!is_active().await);
+
+    data(State(live.clone()), RawQuery(None)).await;
+    assert!(is_active().await);
+
+    time::sleep(Duration::from_secs(22)).await;
+    assert!(!is_active().await);
+}
