@@ -3,6 +3,7 @@
 mod cards;
 mod connect;
 mod doctor;
+mod explain;
 mod inherited;
 mod output;
 mod replay;
@@ -22,6 +23,7 @@ enum Command {
     Serve(serve::Serve),
     Run(run::Run),
     Report(report::ReportCommand),
+    Explain(explain::ExplainCommand),
     Replay(replay::Replay),
     Doctor(doctor::Doctor),
 }
@@ -40,6 +42,7 @@ pub fn main() -> ExitCode {
         Command::Serve(serve) => serve.run(),
         Command::Run(run) => run.run(),
         Command::Report(report) => report.run(),
+        Command::Explain(explain) => explain.run(),
         Command::Replay(replay) => replay.run(),
         Command::Doctor(doctor) => doctor.run(),
     };

@@ -34,6 +34,11 @@ pub(super) fn print(text: &str) -> Result<(), Failure> {
     }
 }
 
+/// `value` as indented JSON.
+pub(super) fn json(value: &impl serde::Serialize) -> Result<String, Failure> {
+    Ok(spell_out(&serde_json::to_string_pretty(value)?, r"\") + "\n")
+}
+
 /// Tells the user something beside the output.
 pub(super) fn remark(kind: &str, text: &str) {
     writeln!(io::stderr(), "{kind}: {}", spell_out(text, r"\")).ok();

@@ -1,3 +1,166 @@
-//! Why steps take longer than they did: compares two [`side::Side`]s.
+//! Why steps take longer than they did: compares two [`Side`]s, splits the change in time per step
+//! into parts that sum to it, and tells causes from noise and from load.
 
+mod findings;
+mod from_report;
+mod idle;
+mod noise;
+mod ops;
+mod pair;
+mod part;
+mod print;
+pub(crate) mod prometheus;
 pub(crate) mod side;
+mod split;
+mod verdict;
+
+use inferometer_model::{Clock, Gpu, Phase};
+use serde::Serialize;
+
+use findings::{Evidence, Finding};
+use pair::Pair;
+use part::{Judged, Part, total};
+use side::{Side, Unit};
+use split::Split;
+
+/// The version of the JSON. Fields may be added within a version, and none changes its meaning.
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Explanation {
+    #[serde(rename = "inferometer_explanation")]
+    version: u32,
+    verdict: String,
+    unit: Unit,
+    base: Compared,
+    current: Compared,
+    #[serde(rename = "change_seconds_per_step")]
+    change: f64,
+    /// Whether `change` is more than noise, by the steps' own spread or by that of its parts.
+    #[serde(rename = "significant")]
+    is_real: bool,
+    causes: Vec<Part>,
+    improvements: Vec<Part>,
+    waiting: Vec<Part>,
+    findings: Vec<Finding>,
+    /// What timed `parts`, and where.
+    clock: Clock,
+    gpu: Gpu,
+    parts: Vec<Part>,
+    #[serde(rename = "unexplained_seconds_per_step")]
+    unexplained: f64,
+    notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Compared {
+    label: String,
+    phase: Phase,
+    steps: f64,
+    seconds_per_step: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mean_batch: Option<f64>,
+}
+
+/// Compares the steps of `phase`, or else of the phase with most time. The error says why the two
+/// cannot be compared.
+pub(crate) fn explain(
+    base: &Side,
+    current: &Side,
+    phase: Option<Phase>,
+) -> Result<Explanation, String> {
+    let sides = [base, current];
+    let pair = Pair::new(sides, phase)?;
+    let split = Split::new(&pair);
+    let findings = findings::all(&Evidence {
+        sides,
+        pair: &pair,
+        split: &split,
+        is_one_phase: phase.is_some(),
+    });
+
+    let times = pair.sides().map(|steps| &steps.time);
+    let change = times[1].mean - times[0].mean;
+    let lane = &split.lanes[&split.main];
+    let found = total(lane.significant()) / change;
+    let is_real = change.abs() > noise::of_mean(times, pair.clock())
+        || change.abs() >= 1e-9 && (0.5..20.0).contains(&found);
+
+    let loads = largest_first(findings.iter().filter_map(|of| of.cause.as_ref()));
+    let increases = largest_first(split.significant().filter(|part| part.change > 0.0));
+    let all = split.lanes.values().flat_map(|lane| &lane.parts);
+    let [base, current] = [0, 1].map(|side| Compared {
+        label: sides[side].label.clone(),
+        phase: pair.phases[side],
+        steps: times[side].count,
+        seconds_per_step: times[side].mean,
+        mean_batch: pair.steps[side].mean_batch,
+    });
+    let mut explanation = Explanation {
+        version: FORMAT_VERSION,
+        verdict: String::new(),
+        unit: pair.steps[1].unit,
+        base,
+        current,
+        change,
+        is_real,
+        causes: [loads, increases].concat(),
+        improvements: largest_first(split.significant().filter(|part| part.change < 0.0)),
+        waiting: largest_first(all.filter(|part| part.judged == Judged::Waiting)),
+        findings,
+        clock: pair.clock(),
+        gpu: split.main,
+        parts: lane.parts.clone(),
+        unexplained: change - total(&lane.parts),
+        notes: notes(sides, &pair, phase.is_none()),
+    };
+    explanation.verdict = explanation.sentence();
+    Ok(explanation)
+}
+
+impl Explanation {
+    /// Whether time per step rose by more than this share of the base's, and not by noise.
+    pub(crate) fn rose_by_more_than(&self, share: f64) -> bool {
+        self.is_real && self.change > share * self.base.seconds_per_step
+    }
+}
+
+fn largest_first<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<Part> {
+    let mut parts = Vec::from_iter(parts.cloned());
+    parts.sort_by(|a, b| b.change.abs().total_cmp(&a.change.abs()));
+    parts
+}
+
+fn notes(sides: [&Side; 2], pair: &Pair, is_any_phase: bool) -> Vec<String> {
+    let mut notes = pair.notes.clone();
+    for (phase, base) in sides[0].phases.iter().filter(|_| is_any_phase) {
+        let current = sides[1].phases.get(phase);
+        if let Some(current) = current.filter(|_| *phase != pair.phases[0]) {
+            let change = current.time.mean - base.time.mean;
+            if change > noise::of_mean([&base.time, &current.time], pair.clock()) {
+                let more = inferometer_model::report::table::seconds(change);
+                notes.push(format!(
+                    "Steps of the phase {phase} take {more} more; --phase {phase} tells why."
+                ));
+            }
+        }
+    }
+    if pair.is_stages {
+        notes.push(
+            "Only requests and their stages were recorded. To see kernels and copies, start the \
+             engine with `inferometer run`, or compare two profiler traces."
+                .into(),
+        );
+    } else if pair.clock() == Clock::Host {
+        notes.push(
+            "There is no device time. If a GPU does the work, `inferometer run` or a profiler \
+             trace shows its kernels."
+                .into(),
+        );
+    }
+    if pair.steps[1].unit == Unit::Recording {
+        notes.push("Without step marks, each recording is one step.".into());
+    }
+    notes.extend(sides.iter().flat_map(|side| side.notes.clone()));
+    notes
+}

@@ -124,4 +124,36 @@ impl Calls {
     pub(crate) fn total(&self) -> f64 {
         self.count * self.mean
     }
+
+    /// The median and the 95th percentile remain those of the larger set.
+    pub(crate) fn add(&mut self, more: &Self) {
+        let [small, large] = match self.count < more.count {
+            true => [*self, *more],
+            false => [*more, *self],
+        };
+        *self = large;
+        if small.count > 0.0 {
+            self.count += small.count;
+            self.mean = (small.total() + large.total()) / self.count;
+            let squares =
+                |of: Self| Some(of.count * (of.stddev?.powi(2) + (of.mean - self.mean).powi(2)));
+            let squares = squares(small).zip(squares(large));
+            self.stddev = squares.map(|(a, b)| ((a + b) / self.count).sqrt());
+            self.quantiles = (small.quantiles.zip(large.quantiles))
+                .map(|(a, b)| [a[0].min(b[0]), b[1], b[2], a[3].max(b[3])]);
+        }
+    }
+}
+
+impl Op {
+    pub(crate) fn add(&mut self, more: &Self) {
+        let sum = |a: Option<f64>, b| a.into_iter().chain(b).reduce(|a, b| a + b);
+        self.calls.add(&more.calls);
+        self.own_seconds += more.own_seconds;
+        self.noise = sum(self.noise, more.noise);
+        self.recorded_calls = sum(self.recorded_calls, more.recorded_calls);
+        for (&memory, bytes) in &more.bytes {
+            *self.bytes.entry(memory).or_default() += bytes;
+        }
+    }
 }

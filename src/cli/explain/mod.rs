@@ -1,5 +1,7 @@
 //! `inferometer explain`: what made steps slower, between two recordings or two reports.
 
+mod prometheus;
+
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -25,11 +27,11 @@ const MAX_SERIES: usize = 100_000;
 #[derive(clap::Args)]
 pub(super) struct ExplainCommand {
     /// How it was
-    #[arg(value_name = "BASE", required = true)]
+    #[arg(value_name = "BASE", required_unless_present = "prometheus")]
     base: Option<PathBuf>,
 
     /// How it is now
-    #[arg(value_name = "CURRENT", required = true)]
+    #[arg(value_name = "CURRENT", required_unless_present = "prometheus")]
     current: Option<PathBuf>,
 
     /// The steps to compare: prefill, decode, mixed or none [default: those with most time]
@@ -50,6 +52,9 @@ pub(super) struct ExplainCommand {
 
     #[command(flatten)]
     layout: Layout,
+
+    #[command(flatten)]
+    prometheus: prometheus::PrometheusFlags,
 
     #[command(flatten)]
     connect: ConnectFlags,
@@ -88,6 +93,10 @@ impl ExplainCommand {
     }
 
     fn sides(&self) -> Result<[Side; 2], Failure> {
+        let service = self.service.as_deref();
+        if let Some(sides) = self.prometheus.sides(service, &self.connect)? {
+            return Ok(sides);
+        }
         match (&self.base, &self.current) {
             (Some(base), Some(current)) => Ok([self.side(base)?, self.side(current)?]),
             _ => Err("give BASE and CURRENT".into()),
@@ -126,7 +135,8 @@ fn choose(mut reports: Vec<Report>, service: Option<&str>) -> Result<Report, Str
     if reports.len() > 1 {
         reports.retain(|report| !report.is_empty());
     }
-    let whole = |report: &Report| Vec::from_iter(report.identity.iter().map(|(_, is)| is)).join(" ");
+    let whole =
+        |report: &Report| Vec::from_iter(report.identity.iter().map(|(_, is)| is)).join(" ");
     match reports.len() {
         0 => Err("the exporter had received nothing; send it some work first".into()),
         1 => Ok(reports.remove(0)),

@@ -16,9 +16,10 @@ struct Sums {
     names: BTreeSet<Name>,
     recordings: u64,
     idle: u128,
+    idle_squares: u128,
     exposed_communication: Option<u128>,
-    /// The count, busy time and idle time of each phase's steps.
-    steps: BTreeMap<Phase, (u64, u128, u128)>,
+    /// The count, busy time, idle time and squared idle stretches of each phase's steps.
+    steps: BTreeMap<Phase, (u64, u128, u128, u128)>,
     /// The self time of the work that each phase's steps launched, and the gaps before it.
     launched: BTreeMap<Phase, (u128, u128)>,
     /// Where the work so far ends, in the recording that is being read.
@@ -53,14 +54,16 @@ impl Gpus {
             sums.recordings += 1;
             sums.busy_until = None;
             sums.idle += u128::from(times.idle);
+            sums.idle_squares = sums.idle_squares.saturating_add(times.idle_squares);
             if let Some(more) = times.exposed_communication {
                 *sums.exposed_communication.get_or_insert(0) += u128::from(more);
             }
             for (phase, more) in times.steps {
-                let (count, busy, idle) = sums.steps.entry(phase).or_default();
+                let (count, busy, idle, squares) = sums.steps.entry(phase).or_default();
                 *count += more.count;
                 *busy += u128::from(more.busy);
                 *idle += u128::from(more.idle);
+                *squares = squares.saturating_add(more.idle_squares);
             }
         }
     }
@@ -75,16 +78,22 @@ impl Gpus {
             row.name = (!names.is_empty()).then(|| names.join(", "));
             row.recordings = Some(sums.recordings);
             row.idle_seconds = Some(seconds(sums.idle));
+            row.idle_rss_seconds = Some(seconds(sums.idle_squares.isqrt()));
             row.exposed_communication_seconds = sums.exposed_communication.map(seconds);
-            row.steps
-                .extend(sums.steps.iter().map(|(&phase, &(count, busy, idle))| {
-                    let mut steps = GpuSteps::default();
-                    (steps.phase, steps.count) = (phase, count);
-                    (steps.busy_seconds, steps.idle_seconds) = (seconds(busy), seconds(idle));
-                    let (work, gaps) = sums.launched.get(&phase).copied().unwrap_or_default();
-                    (steps.launched_seconds, steps.gap_seconds) = (seconds(work), seconds(gaps));
-                    steps
-                }));
+            row.steps.extend(
+                sums.steps
+                    .iter()
+                    .map(|(&phase, &(count, busy, idle, squares))| {
+                        let mut steps = GpuSteps::default();
+                        (steps.phase, steps.count) = (phase, count);
+                        (steps.busy_seconds, steps.idle_seconds) = (seconds(busy), seconds(idle));
+                        steps.idle_rss_seconds = Some(seconds(squares.isqrt()));
+                        let (work, gaps) = sums.launched.get(&phase).copied().unwrap_or_default();
+                        (steps.launched_seconds, steps.gap_seconds) =
+                            (seconds(work), seconds(gaps));
+                        steps
+                    }),
+            );
         }
 
         // Every rank marks its own steps, and a GPU takes part only in those of its ranks.

@@ -12,6 +12,8 @@ use crate::traces::recording::Interval;
 pub(crate) struct GpuTimes {
     /// Between the first device work and the last, on any GPU.
     pub(crate) idle: u64,
+    /// The sum of the squares of the stretches that make it up.
+    pub(crate) idle_squares: u128,
     /// Of a GPU that communicated: the time that it did so with no compute beside it.
     pub(crate) exposed_communication: Option<u64>,
     pub(crate) steps: BTreeMap<Phase, StepTimes>,
@@ -23,6 +25,7 @@ pub(crate) struct StepTimes {
     pub(crate) count: u64,
     pub(crate) busy: u64,
     pub(crate) idle: u64,
+    pub(crate) idle_squares: u128,
 }
 
 /// The moments that some intervals cover, sorted and disjoint.
@@ -61,6 +64,21 @@ impl Union {
         };
         self.0.iter().map(within).sum()
     }
+
+    /// The sum of the squares of the stretches of `time` that are not covered.
+    fn squared_gaps(&self, time: Interval) -> u128 {
+        let first = self.0.partition_point(|met| met.end <= time.start);
+        let met = self.0[first..]
+            .iter()
+            .take_while(|met| met.start < time.end);
+        let ends = [time.start]
+            .into_iter()
+            .chain(met.clone().map(|met| met.end));
+        let starts = met.map(|met| met.start).chain([time.end]);
+        ends.zip(starts)
+            .map(|(end, start)| u128::from(start.max(end).abs_diff(end)).pow(2))
+            .sum()
+    }
 }
 
 #[derive(Default)]
@@ -76,12 +94,13 @@ impl Timeline {
     pub(crate) fn gpu_times(&self) -> BTreeMap<u32, GpuTimes> {
         let work = &self.recording.work;
         let last = work.iter().map(|work| work.time.end).max();
-        let window = work
-            .first()
-            .zip(last)
-            .map_or(0, |(first, last)| last.abs_diff(first.time.start));
+        let window = Interval {
+            start: work.first().map_or(0, |first| first.time.start),
+            end: last.unwrap_or(0),
+        };
         let times = |gpu: Activity| GpuTimes {
-            idle: window - gpu.busy.length(),
+            idle: window.end.abs_diff(window.start) - gpu.busy.length(),
+            idle_squares: gpu.busy.squared_gaps(window),
             exposed_communication: (!gpu.communication.0.is_empty())
                 .then(|| gpu.communication.length() - gpu.communication.overlap(&gpu.compute)),
             steps: self.step_times(&gpu),
@@ -140,6 +159,7 @@ impl Timeline {
                     count: steps.len() as u64,
                     busy,
                     idle: open.length() - busy,
+                    idle_squares: open.0.iter().map(|&time| gpu.busy.squared_gaps(time)).sum(),
                 },
             )
         };

@@ -301,6 +301,9 @@ pub struct GpuRow {
     /// The rest of the time from a recording's first device work to its last, on any GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_seconds: Option<f64>,
+    /// The root of the sum of the squares of its stretches, which tells few long from many short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_rss_seconds: Option<f64>,
     /// The self time of its graphs, and of its kernels other than communication.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compute_seconds: Option<f64>,

@@ -73,6 +73,9 @@ pub struct GpuSteps {
     pub busy_seconds: f64,
     /// The rest.
     pub idle_seconds: f64,
+    /// The root of the sum of the squares of its stretches, which tells few long from many short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_rss_seconds: Option<f64>,
     /// The self time of the work that they launched, whenever it ran.
     pub launched_seconds: f64,
     /// The time from the GPU's running dry to the start of such work.

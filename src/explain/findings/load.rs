@@ -1,0 +1,98 @@
+//! More work in a step, as opposed to slower work.
+
+use inferometer_model::{Gpu, Phase};
+
+use super::{Evidence, Finding};
+use crate::explain::noise::{self, Z};
+use crate::explain::part::{Judged, Kind, Part, total};
+use crate::explain::side::{Requests, Side, Unit};
+
+/// A smaller relative change in load is none.
+const LEAST: f64 = 0.1;
+
+pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
+    let requests = evidence.sides.map(|side| side.requests);
+    let per_request = |tokens: fn(&Requests) -> Option<f64>| {
+        let is_unit = evidence.pair.steps[1].unit == Unit::Request;
+        requests.map(|of| Some(tokens(&of).filter(|_| is_unit)? / of.duration?.count))
+    };
+    let sizes = [
+        ("batch size", evidence.pair.sides().map(|of| of.mean_batch)),
+        ("prompt length", per_request(|of| of.input_tokens)),
+        ("output length", per_request(|of| of.output_tokens)),
+    ];
+    let sizes = sizes.into_iter();
+    let sizes = sizes.filter_map(|(name, [before, after])| size(evidence, name, [before?, after?]));
+    sizes.chain(prefill_share(evidence)).collect()
+}
+
+/// Work that grows in proportion is the most that a larger size can explain.
+fn size(evidence: &Evidence, name: &str, [before, after]: [f64; 2]) -> Option<Finding> {
+    if before.min(after) <= 0.0 || before.max(after) < before.min(after) * (1.0 + LEAST) {
+        return None;
+    }
+    let [old, new] = evidence.pair.sides().map(|steps| steps.time.mean);
+    let explained = (new - old).min(old * (after / before - 1.0));
+    let figure = |size: f64| (size * 10.0).round() / 10.0;
+    let text = format!("{name} went from {} to {}", figure(before), figure(after));
+    let time = has_slowed(evidence).then_some([old, old + explained]);
+    Some(finding(name, text, [before, after], time))
+}
+
+fn has_slowed(evidence: &Evidence) -> bool {
+    let times = evidence.pair.sides().map(|steps| &steps.time);
+    let (change, clock) = (times[1].mean - times[0].mean, evidence.pair.clock());
+    let found = total(evidence.split.lanes[&evidence.split.main].significant());
+    change > noise::drift(clock) * times[0].mean || change > 0.0 && found > change / 2.0
+}
+
+/// The steps that read prompts, alone or beside decoding, as a share of all.
+fn prefill_share(evidence: &Evidence) -> Option<Finding> {
+    let [(before, old_count), (after, new_count)] = evidence.sides.map(|side| {
+        let count = |phase| side.phases.get(&phase).map_or(0.0, |of| of.time.count);
+        let reading = count(Phase::Prefill) + count(Phase::Mixed);
+        let all = reading + count(Phase::Decode);
+        (reading / all, all)
+    });
+    let share = before.midpoint(after);
+    let error = (share * (1.0 - share) * (1.0 / old_count + 1.0 / new_count)).sqrt();
+    let change = (after - before).abs();
+    let is_clear = change >= LEAST - 1e-9 || change > Z * error && change > 2.0 * LEAST * share;
+    if !is_clear {
+        return None;
+    }
+    let [old, new] = [before, after].map(|share| (share * 1e3).round() / 10.0);
+    let text = format!("prefill share went from {old}% to {new}% of steps");
+    let time = match evidence.pair.phases {
+        _ if evidence.is_one_phase || after < before => None,
+        [old, new] if old != new => Some(evidence.pair.sides().map(|steps| steps.time.mean)),
+        _ => Some(evidence.sides.map(|mix| mean_step(mix, evidence.sides))),
+    };
+    Some(finding("prefill share", text, [before, after], time))
+}
+
+/// The mean step of all phases in the numbers that `mix` has, at the base's speed where it is known.
+fn mean_step(mix: &Side, [base, _]: [&Side; 2]) -> f64 {
+    let times = mix
+        .phases
+        .iter()
+        .map(|(phase, steps)| steps.time.count * base.phases.get(phase).unwrap_or(steps).time.mean);
+    times.sum::<f64>() / mix.phases.values().map(|of| of.time.count).sum::<f64>()
+}
+
+/// `time` is that of a step without the change and with it.
+fn finding(name: &str, text: String, [before, after]: [f64; 2], time: Option<[f64; 2]>) -> Finding {
+    let cause = time.filter(|[old, new]| new > old).map(|time| Part {
+        judged: Judged::Significant,
+        ..Part::new(name, Kind::Load, Gpu::None, time)
+    });
+    let finding = Finding {
+        change: cause.as_ref().map(|cause| cause.change),
+        cause,
+        ..Finding::new("load", Gpu::None, text)
+    };
+    finding
+        .with("of", name)
+        .with("before", before)
+        .with("after", after)
+}

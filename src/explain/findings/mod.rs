@@ -1,0 +1,74 @@
+//! What the parts alone do not say. Each kind of finding has a file, and a line in [`all`].
+
+mod load;
+pub(super) mod pageable;
+mod straggler;
+mod throttling;
+
+use inferometer_model::Gpu;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::pair::Pair;
+use super::part::Part;
+use super::side::Side;
+use super::split::Split;
+
+/// What a finding may look at.
+pub(super) struct Evidence<'a> {
+    pub(super) sides: [&'a Side; 2],
+    pub(super) pair: &'a Pair,
+    pub(super) split: &'a Split,
+    /// Whether the user chose the phase.
+    pub(super) is_one_phase: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Finding {
+    pub(super) kind: &'static str,
+    pub(super) gpu: Gpu,
+    #[serde(
+        rename = "change_seconds_per_step",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub(super) change: Option<f64>,
+    /// A clause for the verdict, such as "GPU 3 is throttled".
+    pub(super) text: String,
+    #[serde(flatten)]
+    details: Map<String, Value>,
+    /// Of a change in load, the cause that goes before all others.
+    #[serde(skip)]
+    pub(super) cause: Option<Part>,
+}
+
+impl Finding {
+    fn new(kind: &'static str, gpu: Gpu, text: String) -> Self {
+        Self {
+            kind,
+            gpu,
+            change: None,
+            text,
+            details: Map::new(),
+            cause: None,
+        }
+    }
+
+    fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.details.insert(key.into(), value.into());
+        self
+    }
+
+    pub(super) fn is_straggler(&self) -> bool {
+        self.kind == straggler::KIND
+    }
+}
+
+pub(super) fn all(evidence: &Evidence) -> Vec<Finding> {
+    let kinds = [
+        load::find,
+        straggler::find,
+        throttling::find,
+        pageable::find,
+    ];
+    kinds.iter().flat_map(|find| find(evidence)).collect()
+}

@@ -1,0 +1,221 @@
+//! Makes a side of a report, so that a trace and its saved report are explained alike.
+
+use std::collections::BTreeMap;
+
+use inferometer_model::report::{GpuRow, OpLabels, OpRow, Report, Summary};
+use inferometer_model::{Clock, Gpu, Phase};
+
+use super::side::{Calls, Gaps, GpuTime, Op, OpId, Requests, Side, Steps, Unit};
+
+impl Side {
+    pub(crate) fn of_report(label: String, report: &Report) -> Self {
+        let stages = report.stages.iter();
+        let served = report.throughput.as_ref();
+        let token_latency = report.inter_token_latency.or(report.time_per_output_token);
+        let mut side = Self {
+            label,
+            phases: phases(report),
+            stages: stages
+                .map(|row| (row.stage.clone(), row.duration.into()))
+                .collect(),
+            requests: Requests {
+                duration: report.request_duration.map(Calls::from),
+                time_to_first_token: report.time_to_first_token.map(Calls::from),
+                token_latency: token_latency.map(Calls::from),
+                input_tokens: served.and_then(|served| Some(served.input_tokens? as f64)),
+                output_tokens: served.and_then(|served| Some(served.output_tokens? as f64)),
+            },
+            ..Self::default()
+        };
+        let dropped = report.dropped.values().map(|&count| count as f64);
+        if let dropped @ 1.0.. = dropped.sum::<f64>() {
+            let label = &side.label;
+            side.notes
+                .push(format!("Events dropped from {label}: {dropped}."));
+        }
+        side
+    }
+}
+
+impl From<Summary> for Calls {
+    fn from(of: Summary) -> Self {
+        Self {
+            count: of.count as f64,
+            mean: of.mean_seconds,
+            stddev: Some(of.stddev_seconds),
+            quantiles: Some([
+                of.min_seconds,
+                of.p50_seconds,
+                of.p95_seconds,
+                of.max_seconds,
+            ]),
+            noise: None,
+        }
+    }
+}
+
+impl From<&OpLabels> for OpId {
+    fn from(labels: &OpLabels) -> Self {
+        Self {
+            name: labels.op.clone(),
+            event_type: labels.event_type,
+            gpu: labels.device.gpu,
+            clock: labels.clock,
+        }
+    }
+}
+
+fn phases(report: &Report) -> BTreeMap<Phase, Steps> {
+    let marked = report.steps.iter().filter(|row| row.duration.count > 0);
+    let mut phases = BTreeMap::from_iter(marked.map(|row| {
+        let steps = Steps {
+            time: row.duration.into(),
+            mean_batch: row.mean_batch,
+            ..Steps::default()
+        };
+        (row.phase, steps)
+    }));
+    if phases.is_empty() {
+        phases.extend(unmarked(report).map(|steps| (Phase::None, steps)));
+    }
+    let all_time: f64 = phases.values().map(|steps| steps.time.total()).sum();
+    for (&phase, steps) in &mut phases {
+        let share = (steps.time.total() / all_time).min(1.0);
+        let busy = add_ops(report, phase, share, steps);
+        let time = |row: &GpuRow| {
+            let gpu = row.device.gpu;
+            Some((gpu, gpu_time(row, phase, steps, *busy.get(&gpu)?)?))
+        };
+        steps.gpus = report.gpus.iter().filter_map(time).collect();
+    }
+    phases
+}
+
+/// Without step marks a recording is one step, and a service's work is shared among its requests.
+fn unmarked(report: &Report) -> Option<Steps> {
+    let is_timed = |row: &OpRow| row.self_seconds.is_some() || row.labels.clock == Clock::Device;
+    let (unit, time) = match report.request_duration {
+        Some(requests) if report.ops.iter().any(is_timed) => (Unit::Request, requests.into()),
+        None if !report.ops.is_empty() => {
+            let own = || report.ops.iter().map(OpRow::own_seconds).sum();
+            let time = Calls {
+                count: report.recordings.unwrap_or(1).max(1) as f64,
+                mean: report.elapsed_seconds.unwrap_or_else(own),
+                ..Calls::default()
+            };
+            (Unit::Recording, time)
+        }
+        _ => return None,
+    };
+    Some(Steps {
+        unit,
+        time,
+        ..Steps::default()
+    })
+}
+
+/// Returns each GPU's busy time. `share` is the phase's part of all steps' time, and it gets as much
+/// of the device work that the file cannot place: that whose launch is missing, or all of it if no
+/// step launched any.
+fn add_ops(report: &Report, phase: Phase, share: f64, steps: &mut Steps) -> BTreeMap<Gpu, f64> {
+    let is_recording = report.recordings.is_some();
+    let on_device = |row: &OpRow| row.labels.clock == Clock::Device;
+    let steps_hold_work = (report.ops.iter()).any(|row| on_device(row) && row.in_steps.is_some());
+    let mut recorded_calls = BTreeMap::<OpId, f64>::new();
+    let mut busy = BTreeMap::new();
+    for row in &report.ops {
+        *recorded_calls.entry((&row.labels).into()).or_default() += row.duration.count as f64;
+        let is_recorded_work = is_recording && on_device(row);
+        let in_steps = (row.in_steps.filter(|_| row.phase == phase))
+            .map(|calls| op(calls.duration, calls.own_seconds(), 1.0));
+        let all = |part| Some(op(row.duration, row.own_seconds(), part));
+        let ops = if steps.unit != Unit::Step || !is_recording && row.phase == phase {
+            [all(1.0), None]
+        } else if is_recorded_work && !steps_hold_work {
+            [all(share), None]
+        } else {
+            [
+                in_steps,
+                unlaunched(row, share).filter(|_| is_recorded_work),
+            ]
+        };
+        for mut op in ops.into_iter().flatten() {
+            if is_recorded_work {
+                *busy.entry(row.labels.device.gpu).or_default() += op.own_seconds;
+                // A kernel that starts under another has slowed no less for that.
+                op.own_seconds = op.calls.total();
+            }
+            let sum = steps.ops.entry((&row.labels).into()).or_default();
+            sum.add(&op);
+        }
+    }
+    for (id, op) in steps.ops.iter_mut().filter(|_| is_recording) {
+        op.recorded_calls = recorded_calls.get(id).copied();
+    }
+    // A report has no phase on its transfers, so each phase gets bytes by its part of the calls.
+    for row in &report.transfers {
+        let id = OpId::from(&row.labels);
+        if let (Some(op), Some(memory)) = (steps.ops.get_mut(&id), row.route.memory) {
+            let part = op.calls.count / recorded_calls[&id];
+            *op.bytes.entry(memory).or_default() += row.bytes as f64 * part;
+        }
+    }
+    busy
+}
+
+fn op(duration: Summary, own_seconds: f64, part: f64) -> Op {
+    Op {
+        calls: Calls {
+            count: duration.count as f64 * part,
+            ..duration.into()
+        },
+        own_seconds: own_seconds * part,
+        ..Op::default()
+    }
+}
+
+/// A part of the calls whose launch is not in the file, at the mean of all that are in no step.
+fn unlaunched(row: &OpRow, part: f64) -> Option<Op> {
+    let launched: f64 = row.launched_by.iter().map(|from| from.count as f64).sum();
+    let count = (row.duration.count as f64 - launched) * part;
+    let (mut outside, mut own_seconds) = (row.duration, row.own_seconds());
+    if let Some(placed) = row.in_steps {
+        outside.count = outside.count.saturating_sub(placed.duration.count);
+        outside.total_seconds -= placed.duration.total_seconds;
+        outside.mean_seconds = outside.total_seconds / outside.count as f64;
+        own_seconds -= placed.own_seconds();
+    }
+    (count > 0.0 && outside.count > 0 && row.phase == Phase::None).then(|| {
+        let mut op = op(outside, own_seconds, count / outside.count as f64);
+        op.calls.count = count;
+        op
+    })
+}
+
+fn gpu_time(row: &GpuRow, phase: Phase, steps: &Steps, busy: f64) -> Option<GpuTime> {
+    let between_work = row.idle_seconds?;
+    let marked = (row.steps.iter()).find(|marked| marked.phase == phase && marked.count > 0);
+    let count = match (marked, steps.unit, row.recordings) {
+        (Some(marked), ..) => marked.count as f64,
+        (None, Unit::Recording, Some(recordings @ 1..)) => recordings as f64,
+        _ => steps.time.count,
+    };
+    let (idle, root_sum_square) = match marked {
+        Some(marked) => (marked.idle_seconds, marked.idle_rss_seconds),
+        None => {
+            let idle = (steps.time.mean * count - busy).max(0.0);
+            let at_the_ends = (idle - between_work).max(0.0);
+            (idle, row.idle_rss_seconds.map(|rss| rss.hypot(at_the_ends)))
+        }
+    };
+    Some(GpuTime {
+        steps: count,
+        busy: busy / count,
+        idle: idle / count,
+        idle_noise: None,
+        gaps: Some(Gaps {
+            root_sum_square: root_sum_square.unwrap_or(idle) / count,
+            between_work: between_work / count,
+        }),
+    })
+}

@@ -1,0 +1,78 @@
+//! Compares one GPU's idle time, and finds the host op that kept it waiting.
+
+use inferometer_model::{Clock, EventType, Gpu};
+
+use super::noise::{self, Background, Z};
+use super::pair::Pair;
+use super::part::{Judged, Kind, Part};
+use super::side::GpuTime;
+
+pub(super) const NAME: &str = "idle";
+
+/// `host` holds the parts of the host's ops.
+pub(super) fn part(pair: &Pair, gpu: Gpu, host: &[Part]) -> Part {
+    let times = pair.sides().map(|steps| steps.gpus.get(&gpu));
+    let idle = times.map(|time| time.map_or(0.0, |time| time.idle));
+    let mut part = Part::new(NAME, Kind::Idle, gpu, idle);
+    let [Some(base), Some(current)] = times else {
+        return part;
+    };
+    let sign = part.change.signum();
+    let work = (current.busy - base.busy) * sign;
+    // A GPU that is done sooner waits longer, and the step is none the slower for it.
+    let net = part.change.abs() + work.min(0.0);
+    let behind = host_op(host, part.change, work);
+    let is_named = behind.is_some_and(|op| op.is_significant() && net > op.change.abs() / 2.0);
+    part.judged = Judged::of(is_named || exceeds_noise(pair, [base, current], net, sign));
+    if let Some(op) = behind.filter(|_| part.is_significant()) {
+        part.op.clone_from(&op.op);
+    }
+    part
+}
+
+fn exceeds_noise(pair: &Pair, [base, current]: [&GpuTime; 2], net: f64, sign: f64) -> bool {
+    let least = base.idle.min(current.idle);
+    let steps = pair.sides().map(|steps| &steps.time);
+    let step = steps[0].mean.min(steps[1].mean);
+    if let Some(error) = noise::measured([base.idle_noise, current.idle_noise]) {
+        return net > Z * error + noise::drift(Clock::Host) * least + 0.01 * step;
+    }
+    let of_step = noise::of_mean(steps, Clock::Device);
+    let Some(gaps) = base.gaps.zip(current.gaps) else {
+        return net > of_step + noise::drift(Clock::Host) * least;
+    };
+    let backgrounds = Clock::ALL.iter();
+    let backgrounds = backgrounds.filter_map(|&clock| Background::of(pair.sides(), clock));
+    let Background { jitter, shift } = backgrounds
+        .reduce(|a, b| Background {
+            jitter: a.jitter.max(b.jitter),
+            shift: a.shift.max(b.shift),
+        })
+        .unwrap_or(Background::UNKNOWN);
+    // A stall is itself a long gap, so the side with less idle time shows what is usual.
+    let usual = if sign > 0.0 { gaps.0 } else { gaps.1 };
+    let error = jitter.clamp(0.01, 0.1) * 2f64.sqrt() * usual.root_sum_square;
+    let noise = Z * error + (0.025 + shift.min(0.05)) * least + 0.002 * step;
+    // Idle time before a step's first work or after its last moves with the mark's own ends.
+    let between_work = (gaps.1.between_work - gaps.0.between_work) * sign;
+    net > noise && (between_work > noise / 2.0 || net > of_step)
+}
+
+/// The host op whose own time changed by about `change`. `work` is how much the GPU's own work
+/// changed in the same direction.
+fn host_op(host: &[Part], change: f64, work: f64) -> Option<&Part> {
+    let only_waited = |part: &Part| match part.kind {
+        Kind::Op(EventType::Sync, _) => true,
+        Kind::Op(EventType::Op, _) => false,
+        // Copies, frees and launches into a full queue all block until the GPU has caught up.
+        _ => work > part.change.abs() / 2.0,
+    };
+    let distance = |part: &Part| (part.change / change).ln().abs();
+    // The GPU works off its queue during a stall, so the host may lose far more than it does.
+    let fits = |part: &&Part| match part.change / change {
+        ratio if part.is_significant() => (0.5..10.0).contains(&ratio),
+        ratio => (0.75..1.5).contains(&ratio),
+    };
+    (host.iter().filter(|part| !only_waited(part)).filter(fits))
+        .min_by(|a, b| distance(a).total_cmp(&distance(b)))
+}

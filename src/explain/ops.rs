@@ -1,0 +1,112 @@
+//! Compares the ops of the host or of one GPU.
+
+use std::collections::BTreeSet;
+
+use inferometer_model::{Clock, Gpu};
+
+use super::noise::{self, Background, Z};
+use super::pair::Pair;
+use super::part::{CallChange, How, Judged, Kind, Part};
+use super::side::{Op, OpId};
+
+/// A part for each op that `clock` timed, on either side.
+pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
+    let background = Background::of(pair.sides(), clock).unwrap_or(Background::UNKNOWN);
+    let ids = pair.steps.iter().flat_map(|steps| steps.ops.keys());
+    let ids = BTreeSet::from_iter(ids.filter(|id| id.clock == clock));
+    let part = |id: &OpId| {
+        let sides = pair.sides().map(|steps| {
+            let gpu = steps.gpus.get(&id.gpu).filter(|_| clock == Clock::Device);
+            let op = steps.ops.get(id).filter(|op| op.calls.count > 0.0);
+            (op, gpu.map_or(steps.time.count, |gpu| gpu.steps))
+        });
+        let kind = match pair.is_stages {
+            true => Kind::Stage,
+            false => Kind::Op(id.event_type, clock),
+        };
+        compare(id, kind, sides, background)
+    };
+    ids.into_iter().map(part).collect()
+}
+
+/// Each side is an op, if it ran, and a count of steps.
+fn compare(id: &OpId, kind: Kind, sides: [(Option<&Op>, f64); 2], background: Background) -> Part {
+    let per_step = |of: fn(&Op) -> f64| sides.map(|(op, steps)| op.map_or(0.0, of) / steps);
+    let mut part = Part::new(&id.name, kind, id.gpu, per_step(|op| op.own_seconds));
+    let [before, after] = per_step(|op| op.calls.count);
+    let ops = sides.map(|(op, _)| op);
+
+    // Each factor's change is weighed by the mean of the other, so that the two leave no rest.
+    let (slower, more, is_slower) = match ops {
+        [Some(a), Some(b)] => {
+            let (old, new) = (part.before / before, part.after / after);
+            let is_slower = (new - old).abs() > noise::of_call([a, b], id.clock, background);
+            let more = (after - before) * old.midpoint(new);
+            (part.change - more, more, is_slower)
+        }
+        _ => (0.0, part.change, false),
+    };
+    let recorded = ops.map(|op| op.and_then(|op| op.recorded_calls));
+    let counts = sides.map(|(op, steps)| (op.map_or(0.0, |op| op.calls.count), steps));
+    // The same calls, of which some fell on the other side of a step's end.
+    let has_only_moved =
+        recorded[0].is_some() && recorded[0] == recorded[1] && sides[0].1 == sides[1].1;
+    let is_more = !has_only_moved && noise::calls_differ(counts, recorded != [None; 2]);
+
+    let adds = |piece: f64| piece * part.change > 0.0;
+    let is_sure = is_slower && adds(slower) || is_more && adds(more);
+    let measured = noise::measured(ops.map(|op| op.and_then(|op| op.noise)));
+    part.judged = Judged::of(measured.map_or(is_sure, |error| {
+        part.change.abs() > Z * error + noise::drift(id.clock) * part.before.min(part.after)
+    }));
+    let is_count = match (is_slower && adds(slower), is_more && adds(more)) {
+        (true, false) => false,
+        (false, true) => true,
+        _ => more.abs() > slower.abs(),
+    };
+    let how = match (ops, is_count, part.change > 0.0) {
+        ([None, _], ..) => How::New,
+        ([_, None], ..) => How::Vanished,
+        _ if part.change == 0.0 => How::Unchanged,
+        (_, true, true) => How::MoreCalls,
+        (_, true, false) => How::FewerCalls,
+        (_, false, true) => How::SlowerCalls,
+        (_, false, false) => How::FasterCalls,
+    };
+    part.calls = Some(CallChange {
+        how,
+        slower,
+        more,
+        before,
+        after,
+    });
+    part
+}
+
+/// Those of `parts` that are noise each by itself, if together they are not.
+pub(super) fn spread(parts: &[Part], gpu: Gpu, steps: f64) -> Option<Part> {
+    let quiet = || (parts.iter()).filter(|part| part.is_work() && part.judged == Judged::Noise);
+    let Kind::Op(_, clock) = quiet().next()?.kind else {
+        return None;
+    };
+    let sums = [
+        quiet().map(|part| part.before).sum(),
+        quiet().map(|part| part.after).sum(),
+    ];
+    let mut sum = Part::new("many ops", Kind::Spread, gpu, sums);
+    let variance = |part: &Part| {
+        let calls = part
+            .calls
+            .map_or(1.0, |calls| calls.before.min(calls.after));
+        2.0 * (Background::UNKNOWN.jitter * part.before.min(part.after)).powi(2)
+            / (calls * steps).max(1.0)
+    };
+    let least = sum.before.min(sum.after);
+    let noise = Z * quiet().map(variance).sum::<f64>().sqrt() + 1.5 * noise::drift(clock) * least;
+    // One erratic op may make the sum, so most of the ops must have moved with it.
+    let ratios = quiet().filter(|part| part.before > 0.0 && part.after > 0.0);
+    let ratios = Vec::from_iter(ratios.map(|part| (part.after / part.before).ln()));
+    let typical = noise::quantile(ratios.iter().copied(), 0.5) * sum.change.signum();
+    sum.judged = Judged::Significant;
+    (ratios.len() >= 3 && sum.change.abs() > noise && typical > noise::drift(clock)).then_some(sum)
+}

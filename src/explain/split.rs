@@ -1,0 +1,123 @@
+//! Splits the change in time per step. GPUs work side by side, so each has a split of its own, and
+//! the step's is that of the GPU that changed most.
+
+use std::collections::BTreeMap;
+
+use inferometer_model::{Clock, Gpu};
+
+use super::pair::Pair;
+use super::part::{Judged, Kind, Part, total};
+use super::{idle, ops};
+
+pub(super) struct Split {
+    /// By GPU. Without device time there is one, of the host.
+    pub(super) lanes: BTreeMap<Gpu, Lane>,
+    /// The lane that stands for the step.
+    pub(super) main: Gpu,
+}
+
+pub(super) struct Lane {
+    /// Largest increase first.
+    pub(super) parts: Vec<Part>,
+    /// It is made of some of `parts`, and so is not among them.
+    pub(super) spread: Option<Part>,
+}
+
+impl Lane {
+    fn new(mut parts: Vec<Part>, gpu: Gpu, pair: &Pair) -> Self {
+        parts.sort_by(|a, b| b.change.total_cmp(&a.change));
+        let steps = pair.sides().map(|steps| match steps.gpus.get(&gpu) {
+            Some(gpu) => gpu.steps,
+            None => steps.time.count,
+        });
+        let spread = ops::spread(&parts, gpu, steps[0].min(steps[1]));
+        Self { parts, spread }
+    }
+
+    pub(super) fn significant(&self) -> impl Iterator<Item = &Part> {
+        let parts = self.parts.iter().chain(&self.spread);
+        parts.filter(|part| part.is_significant())
+    }
+
+    /// How much the GPU's own work changed beyond noise.
+    pub(super) fn work_change(&self) -> f64 {
+        total(self.significant().filter(|part| part.is_work()))
+    }
+}
+
+impl Split {
+    pub(super) fn new(pair: &Pair) -> Self {
+        let host = ops::parts(pair, Clock::Host);
+        if pair.clock() == Clock::Host {
+            return Self {
+                lanes: [(Gpu::None, Lane::new(host, Gpu::None, pair))].into(),
+                main: Gpu::None,
+            };
+        }
+        let device = ops::parts(pair, Clock::Device);
+        let lane = |gpu: Gpu| {
+            let mut parts = Vec::from_iter(device.iter().filter(|part| part.gpu == gpu).cloned());
+            parts.extend(overlap(pair, gpu, &parts));
+            parts.push(idle::part(pair, gpu, &host));
+            (gpu, Lane::new(parts, gpu, pair))
+        };
+        let mut lanes = pair.gpus().into_iter().map(lane).collect();
+        // A GPU idles for another's work, and a collective waits for another's work or idle time.
+        mark_waiting(
+            &mut lanes,
+            |part| part.kind == Kind::Idle,
+            Lane::work_change,
+        );
+        mark_waiting(&mut lanes, Part::is_collective, |lane| {
+            total(lane.significant().filter(|part| !part.is_collective()))
+        });
+
+        let weight = |lane: &Lane| {
+            let work = lane.parts.iter().filter(|part| part.is_work());
+            let changed = lane.significant().map(|part| part.change.abs());
+            let busy = work.map(|part| part.before + part.after);
+            (changed.sum::<f64>(), busy.sum::<f64>())
+        };
+        let main = lanes.iter().rev().max_by(|(_, a), (_, b)| {
+            let (a, b) = (weight(a), weight(b));
+            a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
+        });
+        let main = main.map_or(Gpu::None, |(&gpu, _)| gpu);
+        Self { lanes, main }
+    }
+
+    pub(super) fn significant(&self) -> impl Iterator<Item = &Part> {
+        self.lanes.values().flat_map(Lane::significant)
+    }
+}
+
+fn overlap(pair: &Pair, gpu: Gpu, ops: &[Part]) -> Option<Part> {
+    let [base, current] =
+        (pair.sides()).map(|steps| steps.gpus.get(&gpu).map_or(0.0, |gpu| gpu.busy));
+    let shared = [
+        base - ops.iter().map(|op| op.before).sum::<f64>(),
+        current - ops.iter().map(|op| op.after).sum::<f64>(),
+    ];
+    let is_any = shared.iter().any(|seconds| seconds.abs() >= 1e-9);
+    is_any.then(|| Part::new("overlap", Kind::Overlap, gpu, shared))
+}
+
+/// A part that `can_wait` did so, if another GPU was delayed by about as much more than its own.
+fn mark_waiting(
+    lanes: &mut BTreeMap<Gpu, Lane>,
+    can_wait: impl Fn(&Part) -> bool,
+    delay: impl Fn(&Lane) -> f64,
+) {
+    let delays = Vec::from_iter(lanes.values().map(delay));
+    for (lane, own) in lanes.values_mut().zip(&delays) {
+        let parts = lane.parts.iter_mut();
+        for part in parts.filter(|part| part.is_significant() && can_wait(part)) {
+            if delays.iter().any(|other| (other - own) / part.change > 0.5) {
+                part.judged = Judged::Waiting;
+                if part.kind == Kind::Idle {
+                    part.op = idle::NAME.into();
+                }
+            }
+        }
+    }
+}
