@@ -248,6 +248,10 @@ label! {
         TooLate = "too_late",
         /// A name that could not be read. Its event is counted, under what was readable.
         InvalidName = "invalid_name",
+        /// The trace of a slow step that came too soon after others. The step is counted.
+        SlowStepRateLimit = "slow_step_rate_limit",
+        /// The trace of a slow step that did not reach the exporter. The step is counted.
+        SlowStepUnsent = "slow_step_unsent",
     }
 }
 

@@ -30,6 +30,8 @@ mod name;
 mod occupancy;
 mod op;
 pub mod report;
+#[doc(hidden)]
+pub mod slow_step;
 mod snapshot;
 mod step_mark;
 mod totals;

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::{Arc, MutexGuard, Once, RwLockWriteGuard};
 
 use crate::switch::Flag;
-use crate::{collector, gauge, log, os, recent, registry, sender, shard, thread};
+use crate::{collector, gauge, log, os, recent, registry, sender, shard, slow, thread};
 
 /// In the order that they are taken.
 struct Held {
@@ -58,4 +58,5 @@ extern "C" fn in_child() {
         .for_each(gauge::MemoryLevel::clear);
     gauge::IN_FLIGHT.clear();
     recent::clear();
+    slow::forget_parent();
 }

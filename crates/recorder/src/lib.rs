@@ -45,6 +45,8 @@ mod request;
 mod sender;
 mod shard;
 mod site;
+#[doc(hidden)]
+pub mod slow;
 mod span;
 mod stage;
 mod step;
@@ -63,6 +65,8 @@ pub use request::{Request, RequestKind};
 pub use sender::{flush, start};
 #[doc(hidden)]
 pub use site::Site;
+#[doc(inline)]
+pub use slow::{SlowSteps, trace_slow_steps};
 pub use span::{OwnedSpan, Span};
 pub use stage::{Stage, StageSpan};
 pub use step::Step;

@@ -9,7 +9,7 @@ pub(crate) enum Flag {
     Enabled = 1,
     /// An event log is open.
     Log = 2,
-    /// Ops go to the ring of recent events too.
+    /// Ops go to the ring of recent events too, and steps are judged if slow ones are traced.
     RecentOps = 4,
     /// Spans and steps go to a profiler too. It is never cleared.
     Nvtx = 8,
@@ -48,6 +48,7 @@ pub fn enable() {
     crate::clock::calibrate();
     crate::collector::lock().mark_start();
     crate::fork::install();
+    crate::slow::obey_environment();
     Flag::Enabled.set();
 }
 

@@ -6,10 +6,11 @@ use inferometer_model::{DropReason, Phase};
 
 use crate::cell::{Cell, Sample};
 use crate::clock::Ticks;
+use crate::recent::Record;
 use crate::registry::{Id, Slot};
 use crate::shard::{self, Shard};
 use crate::switch::{self, Flag};
-use crate::{log, recent, sender};
+use crate::{log, recent, sender, slow};
 
 /// Has no destructor, so reaching it needs no check and works even while the thread exits.
 pub(crate) struct Thread {
@@ -94,7 +95,12 @@ pub(crate) fn record_op(slot: Slot, sample: Sample, end: Option<Ticks>, note: Op
     if count(slot, &sample) && switch::ops_are_tapped() {
         let end = end.unwrap_or_else(Ticks::now);
         if Flag::RecentOps.is_set() {
-            recent::push(slot, &sample, end);
+            recent::push(&Record {
+                slot,
+                sample,
+                end,
+                thread: number(),
+            });
         }
         log::push(slot, &sample, end, note);
     }
@@ -103,9 +109,29 @@ pub(crate) fn record_op(slot: Slot, sample: Sample, end: Option<Ticks>, note: Op
 /// Counts a step, stage, token or request. These are few, so all go to the ring of recent events.
 pub(crate) fn record(slot: impl Into<Slot>, sample: Sample, end: Ticks) {
     let slot = slot.into();
-    if count(slot, &sample) {
-        recent::push(slot, &sample, end);
-        log::push(slot, &sample, end, None);
+    if !count(slot, &sample) {
+        return;
+    }
+    let record = Record {
+        slot,
+        sample,
+        end,
+        thread: None,
+    };
+    if switch::ops_are_tapped() {
+        tap(record);
+    } else {
+        recent::push(&record);
+    }
+}
+
+#[cold]
+fn tap(mut record: Record) {
+    record.thread = number();
+    recent::push(&record);
+    log::push(record.slot, &record.sample, record.end, None);
+    if record.slot.id.is_step() {
+        slow::judge(&record);
     }
 }
 

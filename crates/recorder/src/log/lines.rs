@@ -15,13 +15,13 @@ pub(super) const FORMAT_VERSION: u32 = 1;
 
 /// Both clocks at one moment.
 #[derive(Clone, Copy)]
-pub(super) struct WallClock {
+pub(crate) struct WallClock {
     ticks: Ticks,
     pub(super) unix_nanos: u64,
 }
 
 impl WallClock {
-    pub(super) fn now() -> Self {
+    pub(crate) fn now() -> Self {
         let unix = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .unwrap_or_default();
@@ -31,7 +31,7 @@ impl WallClock {
         }
     }
 
-    fn at(&self, ticks: Ticks) -> u64 {
+    pub(crate) fn at(&self, ticks: Ticks) -> u64 {
         let later = self
             .unix_nanos
             .saturating_add(ticks.nanos_since(self.ticks));
@@ -46,9 +46,9 @@ pub(super) struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) name: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    provider: Option<&'a str>,
+    pub(super) provider: Option<&'a str>,
     #[serde(flatten)]
-    op: Option<OpFields<'a>>,
+    pub(super) op: Option<OpFields<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) phase: Option<Phase>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,29 +58,29 @@ pub(super) struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) self_nanos: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<u64>,
+    pub(super) bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    batch_size: Option<u64>,
+    pub(super) batch_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    tokens: Option<u64>,
+    pub(super) tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    count: Option<u64>,
+    pub(super) count: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    failed: Option<bool>,
+    pub(super) failed: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error_type: Option<&'a str>,
+    pub(super) error_type: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    note: Option<&'a str>,
+    pub(super) note: Option<&'a str>,
 }
 
 #[derive(Serialize)]
-struct OpFields<'a> {
-    event_type: EventType,
+pub(super) struct OpFields<'a> {
+    pub(super) event_type: EventType,
     #[serde(flatten)]
-    device: &'a Device,
-    clock: Clock,
+    pub(super) device: &'a Device,
+    pub(super) clock: Clock,
     #[serde(flatten)]
-    route: Route,
+    pub(super) route: Route,
 }
 
 pub(super) fn write_header(out: &mut impl Write) -> io::Result<()> {

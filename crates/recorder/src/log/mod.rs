@@ -1,6 +1,7 @@
 //! The event log: callers drop records into a bounded queue, and a thread of its own writes them.
 
 mod lines;
+mod step;
 mod trace;
 
 use std::fs::{File, OpenOptions};
@@ -18,6 +19,8 @@ use crate::clock::{self, Ticks};
 use crate::registry::Slot;
 use crate::switch::Flag;
 use crate::{os, thread};
+pub(crate) use lines::WallClock;
+pub use step::write_step_trace;
 use trace::Trace;
 
 const MAX_NOTE: usize = 200;

@@ -20,13 +20,17 @@ pub(super) struct Trace {
 
 impl Trace {
     pub(super) fn new() -> Self {
-        let clock = WallClock::now();
+        let now = WallClock::now().unix_nanos;
+        let origin = now.saturating_sub(2 * MAX_DURATION.as_nanos() as u64);
+        Self::of(process::id(), origin)
+    }
+
+    /// For the events of `process` that start at `origin` or later.
+    pub(super) fn of(process: u32, origin: u64) -> Self {
         Self {
-            origin: clock
-                .unix_nanos
-                .saturating_sub(2 * MAX_DURATION.as_nanos() as u64),
-            clock,
-            process: process::id(),
+            origin,
+            clock: WallClock::now(),
+            process,
             async_events: 0,
         }
     }
@@ -55,7 +59,7 @@ impl Trace {
         let (cat, pid, tid) = (
             line.event,
             self.process,
-            line.thread.map_or(1, |thread| thread + 1),
+            line.thread.map_or(1, |thread| thread.saturating_add(1)),
         );
         let head = format!(",\n{{\"name\":{name},\"cat\":\"{cat}\",\"pid\":{pid},\"tid\":{tid}");
 

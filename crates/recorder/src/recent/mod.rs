@@ -1,4 +1,4 @@
-//! The latest events one by one, for a report of the last few steps.
+//! The latest events one by one, for a report of the last few steps and for slow steps.
 
 mod ring;
 
@@ -12,17 +12,17 @@ use crate::clock::Ticks;
 use crate::registry::{self, Id, Series, Slot};
 use crate::switch::Flag;
 
-type Ring = ring::Ring<5>;
+pub(crate) use ring::Ring;
 
 /// 768 KiB, from the first step on.
 const EVENTS: usize = 1 << 14;
 /// 12 MiB, on request.
 const EVENTS_WITH_OPS: usize = 1 << 18;
 
-static WITHOUT_OPS: OnceBox<Ring> = OnceBox::new();
-static WITH_OPS: OnceBox<Ring> = OnceBox::new();
+static WITHOUT_OPS: OnceBox<Ring<5>> = OnceBox::new();
+static WITH_OPS: OnceBox<Ring<5>> = OnceBox::new();
 
-fn ring() -> Option<&'static Ring> {
+fn ring() -> Option<&'static Ring<5>> {
     WITH_OPS.get().or_else(|| WITHOUT_OPS.get())
 }
 
@@ -40,17 +40,14 @@ pub fn keep_recent_ops() {
     Flag::RecentOps.set();
 }
 
-pub(crate) fn push(slot: Slot, sample: &Sample, end: Ticks) {
+pub(crate) fn push(record: &Record) {
     if let Some(ring) = ring() {
-        ring.push(
-            Record {
-                slot,
-                sample: *sample,
-                end,
-            }
-            .pack(),
-        );
+        ring.push(record.pack());
     }
+}
+
+pub(crate) fn newest_first() -> impl Iterator<Item = Record> {
+    (ring().into_iter().flat_map(Ring::newest_first)).map(Record::unpack)
 }
 
 pub(crate) fn clear() {
@@ -75,7 +72,7 @@ pub fn recent_report(steps: usize) -> Report {
 
 /// The records from the end of the last step back to the end of the step before the chosen ones,
 /// and the time between the two.
-fn window(ring: &Ring, steps: usize) -> (Vec<Record>, Option<Duration>) {
+fn window(ring: &Ring<5>, steps: usize) -> (Vec<Record>, Option<Duration>) {
     let mut records = Vec::new();
     let mut step_ends = Vec::new();
     for record in ring.newest_first().map(Record::unpack) {
@@ -106,19 +103,24 @@ fn window(ring: &Ring, steps: usize) -> (Vec<Record>, Option<Duration>) {
     (records, Some(Duration::from_nanos(nanos)))
 }
 
-#[derive(Clone, Copy)]
-struct Record {
-    slot: Slot,
-    sample: Sample,
-    end: Ticks,
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Record {
+    pub(crate) slot: Slot,
+    pub(crate) sample: Sample,
+    pub(crate) end: Ticks,
+    /// The number of its shard, for the first 1,023, while ops are tapped.
+    pub(crate) thread: Option<u32>,
 }
 
 impl Record {
     const FAILED: u64 = 1 << 16;
     const HAS_SELF: u64 = 1 << 17;
     const HAS_AMOUNT: u64 = 1 << 18;
+    const PHASE_SHIFT: u32 = 19;
+    const THREAD_SHIFT: u32 = 22;
+    const NO_THREAD: u32 = 0x3ff;
 
-    fn pack(&self) -> [u64; 5] {
+    pub(crate) fn pack(&self) -> [u64; 5] {
         let Sample {
             nanos,
             count,
@@ -126,8 +128,10 @@ impl Record {
             amount,
             failed,
         } = self.sample;
+        let thread = self.thread.unwrap_or(u32::MAX).min(Self::NO_THREAD);
         let head = u64::from(self.slot.id.0)
-            | ((self.slot.phase as u64) << 24)
+            | ((self.slot.phase as u64) << Self::PHASE_SHIFT)
+            | (u64::from(thread) << Self::THREAD_SHIFT)
             | (u64::from(failed) * Self::FAILED)
             | (u64::from(self_nanos.is_some()) * Self::HAS_SELF)
             | (u64::from(amount.is_some()) * Self::HAS_AMOUNT)
@@ -141,7 +145,7 @@ impl Record {
         ]
     }
 
-    fn unpack([head, end, nanos, self_nanos, amount]: [u64; 5]) -> Self {
+    pub(crate) fn unpack([head, end, nanos, self_nanos, amount]: [u64; 5]) -> Self {
         let sample = Sample {
             nanos,
             count: (head >> 32) as u32,
@@ -151,12 +155,13 @@ impl Record {
         };
         let slot = Slot {
             id: Id(head as u16),
-            phase: Phase::ALL[usize::from((head >> 24) as u8)],
+            phase: Phase::ALL[(head >> Self::PHASE_SHIFT) as usize & 7],
         };
         Self {
             slot,
             sample,
             end: Ticks(end),
+            thread: Some(head as u32 >> Self::THREAD_SHIFT).filter(|&n| n != Self::NO_THREAD),
         }
     }
 

@@ -1,9 +1,10 @@
 //! A ring of fixed-size records that many threads overwrite without waiting for anyone.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-pub(super) struct Ring<const WORDS: usize> {
+pub(crate) struct Ring<const WORDS: usize> {
     places: Box<[Place<WORDS>]>,
     pushed: AtomicU64,
     cleared: AtomicU64,
@@ -17,7 +18,7 @@ struct Place<const WORDS: usize> {
 
 impl<const WORDS: usize> Ring<WORDS> {
     /// `capacity` must be a power of two.
-    pub(super) fn new(capacity: usize) -> Self {
+    pub(crate) fn new(capacity: usize) -> Self {
         let place = |_| Place {
             stamp: AtomicU64::new(0),
             words: [const { AtomicU64::new(0) }; WORDS],
@@ -33,7 +34,7 @@ impl<const WORDS: usize> Ring<WORDS> {
         &self.places[position as usize & (self.places.len() - 1)]
     }
 
-    pub(super) fn push(&self, record: [u64; WORDS]) {
+    pub(crate) fn push(&self, record: [u64; WORDS]) {
         let position = self.pushed.fetch_add(1, Relaxed);
         let place = self.place(position);
         place.stamp.store(0, Relaxed);
@@ -44,27 +45,35 @@ impl<const WORDS: usize> Ring<WORDS> {
         place.stamp.store(position + 1, Release);
     }
 
-    pub(super) fn clear(&self) {
+    pub(crate) fn clear(&self) {
         self.cleared.store(self.pushed.load(Relaxed), Relaxed);
     }
 
-    /// The records held, newest first, without those that are being written.
-    pub(super) fn newest_first(&self) -> impl Iterator<Item = [u64; WORDS]> {
+    /// The positions of the records held.
+    pub(crate) fn held(&self) -> Range<u64> {
         let end = self.pushed.load(Relaxed);
         let start = end
             .saturating_sub(self.places.len() as u64)
             .max(self.cleared.load(Relaxed));
-        (start..end).rev().filter_map(|position| {
-            let place = self.place(position);
-            let stamp = place.stamp.load(Acquire);
-            let record = place.words.each_ref().map(|word| word.load(Relaxed));
-            fence(Acquire);
-            (stamp == position + 1 && stamp == place.stamp.load(Relaxed)).then_some(record)
-        })
+        start..end
+    }
+
+    /// The record at `position`, unless it is being written or has been overwritten.
+    pub(crate) fn get(&self, position: u64) -> Option<[u64; WORDS]> {
+        let place = self.place(position);
+        let stamp = place.stamp.load(Acquire);
+        let record = place.words.each_ref().map(|word| word.load(Relaxed));
+        fence(Acquire);
+        (stamp == position + 1 && stamp == place.stamp.load(Relaxed)).then_some(record)
+    }
+
+    /// The records held, newest first, without those that are being written.
+    pub(crate) fn newest_first(&self) -> impl Iterator<Item = [u64; WORDS]> {
+        self.held().rev().filter_map(|position| self.get(position))
     }
 
     /// Whether anything since the last [`clear`](Self::clear) has been overwritten.
-    pub(super) fn has_wrapped(&self) -> bool {
+    pub(crate) fn has_wrapped(&self) -> bool {
         let held = self
             .pushed
             .load(Relaxed)

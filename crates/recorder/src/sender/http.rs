@@ -2,6 +2,7 @@
 
 use std::{env, io::ErrorKind, time::Duration};
 
+use inferometer_model::slow_step::{self, SlowStep};
 use inferometer_model::{printable, wire};
 use ureq::http::{HeaderValue, Uri, header};
 
@@ -22,6 +23,7 @@ pub(super) enum Failure {
 
 pub(super) struct Exporter {
     url: Uri,
+    slow_step_url: Uri,
     authorization: Option<HeaderValue>,
 }
 
@@ -43,7 +45,12 @@ impl Exporter {
             url if url.contains("://") => url.to_owned(),
             address => format!("http://{address}"),
         };
-        let url: Uri = (base + wire::PATH).parse().map_err(|_| BAD_ENDPOINT)?;
+        let url_of = |path| {
+            format!("{base}{path}")
+                .parse::<Uri>()
+                .map_err(|_| BAD_ENDPOINT)
+        };
+        let (url, slow_step_url) = (url_of(wire::PATH)?, url_of(slow_step::PATH)?);
         if !url
             .scheme_str()
             .is_some_and(|scheme| scheme.eq_ignore_ascii_case("http"))
@@ -54,12 +61,24 @@ impl Exporter {
         let authorization = authorization
             .transpose()
             .map_err(|_| "INFEROMETER_TOKEN has a control character")?;
-        Ok(Self { url, authorization })
+        Ok(Self {
+            url,
+            slow_step_url,
+            authorization,
+        })
+    }
+
+    pub(super) fn post(&self, batch: &[u8]) -> Result<(), Failure> {
+        self.post_to(&self.url, "application/x-protobuf", batch)
+    }
+
+    pub(super) fn post_slow_step(&self, step: &SlowStep) -> Result<(), Failure> {
+        self.post_to(&self.slow_step_url, "application/json", &step.encode())
     }
 
     /// Each batch has a connection of its own. A kept one would be shared with forked children,
     /// and thousands of workers would hold thousands of the exporter's sockets.
-    pub(super) fn post(&self, body: &[u8]) -> Result<(), Failure> {
+    fn post_to(&self, url: &Uri, content_type: &str, body: &[u8]) -> Result<(), Failure> {
         let config = ureq::Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
@@ -73,9 +92,9 @@ impl Exporter {
             .max_response_header_size(4 << 10)
             .input_buffer_size(8 << 10)
             .output_buffer_size(16 << 10);
-        let mut request = (config.build().new_agent().post(&self.url))
+        let mut request = (config.build().new_agent().post(url))
             .header(header::CONNECTION, "close")
-            .content_type("application/x-protobuf");
+            .content_type(content_type);
         if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
         }

@@ -7,9 +7,12 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use inferometer_model::DropReason;
+
 use crate::collector::Variables;
 use crate::device::{WARNED_VARIABLE, warn};
-use crate::{Feed, Identity, os};
+use crate::slow::{Mark, Watch};
+use crate::{Feed, Identity, os, thread};
 use http::{Exporter, Failure};
 use outbox::Outbox;
 
@@ -111,8 +114,11 @@ fn run(
     mut has_warned: bool,
     flushes: &Receiver<Flush>,
 ) {
-    let mut outbox = Outbox::new(instance());
+    let mut outbox = Outbox::new(random());
+    let mut watch = Watch::new();
     let mut send = |is_last| {
+        // Taken first, so that a step is in the totals before its exemplar arrives.
+        let slow_steps = watch.take();
         let collect = || (variables.identity(), feed.take());
         let result = outbox.send(collect, is_last, |body| exporter.post(body));
         if let Err(failure) = &result
@@ -120,6 +126,7 @@ fn run(
         {
             warn(format_args!("{}", exporter.explain(failure)));
         }
+        send_slow_steps(exporter, slow_steps, variables, result.is_ok());
         result
     };
 
@@ -141,6 +148,18 @@ fn run(
     }
 }
 
+/// Each has one try, and none once the exporter has failed, so that they never hold up the totals
+/// for long.
+fn send_slow_steps(exporter: &Exporter, marks: Vec<Mark>, variables: &Variables, mut is_up: bool) {
+    for mark in marks {
+        let sent = is_up.then(|| exporter.post_slow_step(&mark.gather(variables.identity())));
+        is_up = matches!(sent, Some(Ok(()) | Err(Failure::Refused(_))));
+        if !matches!(sent, Some(Ok(()))) {
+            thread::count_drops(DropReason::SlowStepUnsent, 1);
+        }
+    }
+}
+
 pub(crate) fn check(identity: Identity) -> Result<(), String> {
     let exporter =
         Exporter::from_env().map_err(|error| format!("{error}; nothing will be sent"))?;
@@ -149,7 +168,7 @@ pub(crate) fn check(identity: Identity) -> Result<(), String> {
     let asked = Arc::clone(&exporter);
     os::spawn("inferometer", move || {
         let nothing = || (identity, Default::default());
-        let _ = answer.send(Outbox::new(instance()).send(nothing, true, |body| asked.post(body)));
+        let _ = answer.send(Outbox::new(random()).send(nothing, true, |body| asked.post(body)));
     })
     .map_err(|error| format!("cannot start the thread that sends: {error}"))?;
     let silence = || Failure::Unanswered("no answer within half a second".into());
@@ -162,7 +181,7 @@ fn was_warned() -> bool {
     std::env::var_os(WARNED_VARIABLE).is_some()
 }
 
-fn instance() -> u64 {
+pub(crate) fn random() -> u64 {
     getrandom::u64()
         .unwrap_or_else(|_| crate::clock::Ticks::now().0 ^ u64::from(std::process::id()) << 40)
 }

@@ -1,0 +1,166 @@
+//! Tells a step that is far slower than usual from the steps of its kind before it.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use inferometer_model::{BatchClass, Phase, slow_step::Rate};
+
+use super::SlowSteps;
+use crate::clock;
+
+/// The steps of one kind that are only learnt from.
+const WARM_UP: u64 = 20;
+
+/// For each phase, so that long prompts cannot use up the room of decode steps.
+const RATE: Rate = Rate {
+    burst: 3,
+    interval: Duration::from_secs(10),
+};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Ordinary,
+    Slow { usual_nanos: u64 },
+    SlowTooOften,
+}
+
+/// Threads share it without waiting. Two steps that end at once may be learnt as one.
+pub(super) struct Judge {
+    factor_bits: AtomicU64,
+    floor_nanos: AtomicU64,
+    /// The usual nanoseconds, above a byte that counts the steps of the warm-up.
+    histories: [[AtomicU64; BatchClass::ALL.len()]; Phase::ALL.len()],
+    debts: [AtomicU64; Phase::ALL.len()],
+}
+
+impl Judge {
+    pub(super) fn new(settings: SlowSteps) -> Self {
+        let judge = Self {
+            factor_bits: 0.into(),
+            floor_nanos: 0.into(),
+            histories: Default::default(),
+            debts: Default::default(),
+        };
+        judge.set(settings);
+        judge
+    }
+
+    pub(super) fn set(&self, settings: SlowSteps) {
+        self.factor_bits.store(settings.factor.to_bits(), Relaxed);
+        (self.floor_nanos).store(clock::nanos(settings.floor), Relaxed);
+    }
+
+    /// Judges a step and learns from it. `now` is asked only for a slow one.
+    pub(super) fn step(
+        &self,
+        (phase, class): (Phase, BatchClass),
+        nanos: u64,
+        now: impl FnOnce() -> Duration,
+    ) -> Verdict {
+        let history = &self.histories[phase as usize][class as usize];
+        let before = history.load(Relaxed);
+        let (usual_nanos, seen) = (before >> 8, before & 0xff);
+        let learnt = learn(usual_nanos, seen, nanos);
+        history.store(learnt << 8 | (seen + 1).min(WARM_UP), Relaxed);
+
+        let factor = f64::from_bits(self.factor_bits.load(Relaxed));
+        if seen < WARM_UP
+            || nanos < self.floor_nanos.load(Relaxed)
+            || (nanos as f64) < usual_nanos as f64 * factor
+        {
+            return Verdict::Ordinary;
+        }
+        let now = now();
+        match self.debts[phase as usize].fetch_update(Relaxed, Relaxed, |d| RATE.admit(d, now)) {
+            Ok(_) => Verdict::Slow { usual_nanos },
+            Err(_) => Verdict::SlowTooOften,
+        }
+    }
+}
+
+/// A moving mean in which a step counts as at most twice the usual. So one stall hardly moves it,
+/// and a lasting slowdown is caught up with at 6% a step. The warm-up forgets faster, because first
+/// steps compile kernels and fill caches.
+fn learn(usual: u64, seen: u64, nanos: u64) -> u64 {
+    if seen == 0 || usual == 0 {
+        return nanos;
+    }
+    let weight = if seen < WARM_UP { 3 } else { 16 };
+    (usual * (weight - 1) + nanos.min(2 * usual)).div_ceil(weight)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+    const DECODE: (Phase, BatchClass) = (Phase::Decode, BatchClass::One);
+
+    fn warm(settings: SlowSteps, millis: u64) -> Judge {
+        let judge = Judge::new(settings);
+        for _ in 0..20 {
+            assert_eq!(at(&judge, DECODE, millis, 0), Verdict::Ordinary);
+        }
+        judge
+    }
+
+    fn at(judge: &Judge, kind: (Phase, BatchClass), millis: u64, second: u64) -> Verdict {
+        judge.step(kind, millis * MS, || Duration::from_secs(second))
+    }
+
+    #[test]
+    fn a_step_is_slow_from_the_factor_and_the_floor_on() {
+        let verdict = |settings, usual, millis| at(&warm(settings, usual), DECODE, millis, 0);
+        let slow = |millis| Verdict::Slow {
+            usual_nanos: millis * MS,
+        };
+        let default = SlowSteps::default();
+        assert_eq!(verdict(default, 20, 59), Verdict::Ordinary);
+        assert_eq!(verdict(default, 20, 60), slow(20));
+        assert_eq!(verdict(default, 1, 9), Verdict::Ordinary);
+        assert_eq!(verdict(default, 1, 10), slow(1));
+        assert_eq!(verdict(default.with_factor(1.5), 20, 30), slow(20));
+        assert_eq!(verdict(default.with_floor(Duration::ZERO), 1, 3), slow(1));
+    }
+
+    #[test]
+    fn the_warm_up_flags_nothing_and_forgets_a_first_step_of_seconds() {
+        let judge = Judge::new(SlowSteps::default());
+        for millis in [5000].into_iter().chain([20; 18]).chain([400]) {
+            assert_eq!(at(&judge, DECODE, millis, 0), Verdict::Ordinary);
+        }
+        assert!(matches!(at(&judge, DECODE, 100, 0), Verdict::Slow { .. }));
+    }
+
+    #[test]
+    fn each_phase_and_batch_class_has_its_own_usual() {
+        let judge = warm(SlowSteps::default(), 20);
+        for kind in [
+            (Phase::Prefill, BatchClass::One),
+            (Phase::Decode, BatchClass::UpTo64),
+        ] {
+            assert!((0..50).all(|_| at(&judge, kind, 400, 0) == Verdict::Ordinary));
+        }
+        assert!(matches!(at(&judge, DECODE, 400, 0), Verdict::Slow { .. }));
+    }
+
+    #[test]
+    fn one_stall_does_not_hide_the_next_and_a_lasting_slowdown_becomes_usual() {
+        let judge = warm(SlowSteps::default(), 20);
+        at(&judge, DECODE, 60_000, 0);
+        assert!(matches!(at(&judge, DECODE, 70, 0), Verdict::Slow { .. }));
+
+        let judge = warm(SlowSteps::default(), 20);
+        let flagged = (0..1000).filter(|_| at(&judge, DECODE, 200, 0) != Verdict::Ordinary);
+        // 1.0625^20 is the first power above 10 / 3.
+        assert_eq!(Vec::from_iter(flagged), Vec::from_iter(0..20));
+    }
+
+    #[test]
+    fn three_pass_at_once_and_then_one_in_ten_seconds() {
+        let judge = warm(SlowSteps::default(), 20);
+        let is_held = [0, 0, 0, 9, 10, 11]
+            .map(|second| at(&judge, DECODE, 900, second) == Verdict::SlowTooOften);
+        assert_eq!(is_held, [false, false, false, true, false, true]);
+    }
+}
