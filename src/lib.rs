@@ -25,9 +25,11 @@ mod devices;
 mod embed;
 mod error;
 mod export;
+mod explain;
 mod exporter;
 mod http;
 mod ingest;
+mod slow_steps;
 mod store;
 mod traces;
 
@@ -39,6 +41,10 @@ pub use inferometer_recorder as recorder;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/recorder.md")]
 struct RecorderManual;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/slow-steps.md")]
+struct SlowStepsManual;
 
 /// So does the README's.
 #[cfg(doctest)]

@@ -16,6 +16,7 @@ from promql import (
     STEP,
     largest,
     mean,
+    quantile,
     rate,
     ratio,
     select,
@@ -126,6 +127,19 @@ DASHBOARD = page(
                     Query(
                         mean(STEPS, f"{SERVICE}, phase, batch", IN_SERVICE),
                         "{{phase}}, batch {{batch}}: " + SERVICE_NAME,
+                    ),
+                    empty=NO_STEPS,
+                ),
+            ],
+            [
+                graph(
+                    "Step time, p99",
+                    "The time that 99% of steps stay under. A dot is a slow step with a trace.",
+                    "s",
+                    Query(
+                        quantile(0.99, STEPS, f"{SERVICE}, phase", IN_SERVICE),
+                        "{{phase}}: " + SERVICE_NAME,
+                        exemplars=True,
                     ),
                     empty=NO_STEPS,
                 ),

@@ -18,6 +18,8 @@ pub(crate) use services::Limits;
 use services::Services;
 pub(crate) use source::{Source, SourceError};
 
+use crate::slow_steps::SlowSteps;
+
 type Health = Box<dyn Fn() -> Vec<Reading> + Send>;
 
 #[derive(Default)]
@@ -25,6 +27,7 @@ pub(crate) struct Store {
     services: Mutex<Services>,
     /// Held while a snapshot is made, and taken before `services`.
     polls: Mutex<Polls>,
+    pub(crate) slow_steps: SlowSteps,
 }
 
 #[derive(Default)]
@@ -41,6 +44,7 @@ impl Store {
         Self {
             services: Mutex::new(Services::new(limits)),
             polls: Mutex::default(),
+            slow_steps: SlowSteps::default(),
         }
     }
 
@@ -94,6 +98,7 @@ impl Store {
             readings.extend(source::poll(source.as_mut(), self, SystemTime::now()));
         }
         readings.extend(polls.health.iter().flat_map(|health| health()));
+        readings.extend(self.slow_steps.readings());
 
         let mut services = lock(&self.services);
         // Read under the lock, so that no series starts later than its snapshot.

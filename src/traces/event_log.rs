@@ -20,6 +20,9 @@ const WINDOW_NANOS: u64 = 20_000_000;
 const UNCLOSED: &str = "The event log was not closed: its program was killed or is still running, \
                         so the last events may be missing.";
 
+const OVERWRITTEN: &str = "The step's first events are missing: they had been overwritten when it \
+                           was traced.";
+
 /// Whether JSON that starts with `head` is an event log.
 pub(super) fn recognises(head: &[u8]) -> bool {
     memchr::memmem::find(&head[..head.len().min(256)], br#""inferometer_events":"#).is_some()
@@ -139,6 +142,10 @@ impl Run {
         let end = line.end_unix_nanos;
         match line.event {
             Kind::Unknown => return self.recording.count_dropped("unknown_event"),
+            Kind::Missed if line.count == 0 => {
+                self.recording.notes.insert(OVERWRITTEN.into());
+                return;
+            }
             Kind::Missed => {
                 let missed = self.recording.dropped.entry("event_log_full").or_default();
                 *missed = missed.saturating_add(line.count);

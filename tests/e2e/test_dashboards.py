@@ -252,7 +252,7 @@ def test_a_filter_leaves_out_what_was_not_chosen(view):
         ("service", of_services),
         ("model", of_services),
         ("node", PANELS.keys() - NEED_RULES),
-        ("gpu", of_cards - {"Step time", "Batch size"}),
+        ("gpu", of_cards - {"Step time", "Step time, p99", "Batch size"}),
     ]:
         nothing = view.choose(**{name: "other"})
         assert [title for title in panels if nothing.last(title)] == [], name

@@ -11,6 +11,7 @@ pub(crate) mod series;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod traces;
 mod transport;
 mod variables;
 
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use delivery::Delivery;
 pub(crate) use health::PushHealth;
 use settings::Settings;
+pub(crate) use traces::TracePusher;
 use transport::Client;
 pub(crate) use variables::SettingError;
 

@@ -8,7 +8,7 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 
 use super::encode::{Buckets, Encoding, Temporality};
-use super::variables::{SettingError, Variable, Variables};
+use super::variables::{SettingError, Signal, Variable, Variables};
 
 const GRPC_PORT: u16 = 4317;
 
@@ -38,7 +38,15 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn from_env(env: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>, SettingError> {
-        let env = Variables(env);
+        Self::of(Signal::Metrics, env)
+    }
+
+    /// Traces have no use for `interval`, `push_timeout` and `encoding`.
+    pub fn of(
+        signal: Signal,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Option<Self>, SettingError> {
+        let env = Variables(env, signal);
         let Some(endpoint) = env.otlp("ENDPOINT") else {
             return Ok(None);
         };
@@ -97,22 +105,22 @@ fn is_enabled(env: Variables<'_>) -> Result<bool, SettingError> {
     if (env.get("OTEL_SDK_DISABLED")).map_or(Ok(false), |v| v.flag())? {
         return Ok(false);
     }
-    let Some(exporters) = env.get("OTEL_METRICS_EXPORTER") else {
+    let Some(exporters) = env.get(&format!("OTEL_{}_EXPORTER", env.1.word())) else {
         return Ok(true);
     };
+    let mut choices = vec![("otlp", true), ("none", false)];
+    choices.extend_from_slice(match env.1 {
+        Signal::Metrics => &[("prometheus", false)],
+        Signal::Traces => &[("zipkin", false), ("jaeger", false)],
+    });
+    choices.extend([("console", false), ("logging", false)]);
     let mut has_otlp = false;
     for name in (exporters.value.split([',', ' '])).filter(|name| !name.is_empty()) {
         let exporter = Variable {
             value: name.into(),
             ..exporters.clone()
         };
-        has_otlp |= exporter.choice(&[
-            ("otlp", true),
-            ("none", false),
-            ("prometheus", false),
-            ("console", false),
-            ("logging", false),
-        ])?;
+        has_otlp |= exporter.choice(&choices)?;
     }
     Ok(has_otlp)
 }
@@ -153,8 +161,11 @@ fn target(env: Variables<'_>, endpoint: &Variable) -> Result<(Url, Protocol), Se
         return Err(endpoint.error("an endpoint for HTTP must start with http:// or https://"));
     } else if endpoint.name == "OTEL_EXPORTER_OTLP_ENDPOINT" {
         let base = url.path().trim_end_matches('/');
-        let base = base.strip_suffix("/v1/metrics").unwrap_or(base);
-        url.set_path(&format!("{base}/v1/metrics"));
+        let signals = [Signal::Metrics, Signal::Traces];
+        let stripped = signals
+            .iter()
+            .find_map(|signal| base.strip_suffix(signal.path()));
+        url.set_path(&format!("{}{}", stripped.unwrap_or(base), env.1.path()));
     }
     Ok((url, protocol))
 }

@@ -26,8 +26,32 @@ impl From<TlsError> for SettingError {
     }
 }
 
+/// What is pushed. Each has variables of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Signal {
+    Metrics,
+    Traces,
+}
+
+impl Signal {
+    /// As the name of a variable spells it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Metrics => "METRICS",
+            Self::Traces => "TRACES",
+        }
+    }
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Metrics => "/v1/metrics",
+            Self::Traces => "/v1/traces",
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
-pub(super) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>);
+pub(super) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>, pub Signal);
 
 impl Variables<'_> {
     /// By the specification, an empty variable is an unset one.
@@ -45,9 +69,9 @@ impl Variables<'_> {
         })
     }
 
-    /// An option of the OTLP exporter: the one for metrics, or else the one for all signals.
+    /// An option of the OTLP exporter: the one for this signal, or else the one for all signals.
     pub fn otlp(self, option: &str) -> Option<Variable> {
-        self.get(&format!("OTEL_EXPORTER_OTLP_METRICS_{option}"))
+        self.get(&format!("OTEL_EXPORTER_OTLP_{}_{option}", self.1.word()))
             .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{option}")))
     }
 }

@@ -18,7 +18,7 @@ use crate::ingest::engines::{self, Description};
 use crate::ingest::refusal::Refusal;
 use crate::ingest::span::{Attributes, BadSpan, Span, Value};
 use crate::ingest::{Ingest, Rules};
-use crate::store::lock;
+use crate::{slow_steps, store::lock};
 
 /// The `source` label of accepted spans.
 pub(super) const SOURCE: &str = "spans";
@@ -104,6 +104,10 @@ impl Batch<'_> {
     }
 
     fn add(&mut self, span: &Span) -> Result<(), BadSpan> {
+        // A Collector has sent our own trace back, whose ops are in a recorder's totals.
+        if span.scope == slow_steps::spans::SCOPE {
+            return Ok(());
+        }
         let (rules, before) = (&self.ingest.rules, self.events.len());
         let model = engines::read(span, &mut self.events)?;
         let told = before..self.events.len();

@@ -1,6 +1,7 @@
 //! The totals that recorders in other processes send, counted once however often they arrive.
 
 mod instances;
+mod slow_step;
 
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
@@ -27,7 +28,7 @@ struct Recorders {
     instances: Arc<Mutex<Instances>>,
 }
 
-/// The recorders' route. Its clones share their state, so make it once for all listeners.
+/// The recorders' routes. Their clones share their state, so make them once for all listeners.
 pub(crate) fn routes(ingest: Arc<Ingest>) -> Router {
     ingest.health.count_accepted(SOURCE, 0);
     for reason in [MALFORMED, UNKNOWN_VERSION, UNKNOWN_SERIES, TOO_MANY_GAUGES] {
@@ -35,9 +36,11 @@ pub(crate) fn routes(ingest: Arc<Ingest>) -> Router {
     }
     let instances = Arc::default();
     ingest.store.add_source(Gauges(Arc::clone(&instances)));
+    let slow_steps = post(slow_step::receive).with_state(Arc::clone(&ingest));
     let recorders = Recorders { ingest, instances };
     Router::new()
         .route(wire::PATH, post(receive))
+        .route(inferometer_model::slow_step::PATH, slow_steps)
         .with_state(recorders)
 }
 

@@ -25,15 +25,8 @@ pub(in crate::export::push) struct Client {
 
 impl Client {
     pub(super) fn new(settings: &Settings, tls: Tls) -> Result<Self, SettingError> {
-        let endpoint = Endpoint::from_shared(settings.url.origin().ascii_serialization())
-            .and_then(|endpoint| endpoint.user_agent(USER_AGENT))
-            .and_then(|endpoint| match tls.grpc {
-                Some(tls) => endpoint.tls_config(tls.timeout(settings.request_timeout)),
-                None => Ok(endpoint),
-            })
-            .map_err(|cause| (settings.endpoint).error(format!("gRPC cannot use it: {cause}")))?;
         Ok(Self {
-            endpoint: endpoint.connect_timeout(settings.request_timeout),
+            endpoint: endpoint(settings, tls)?,
             channel: None,
             metadata: MetadataMap::from_headers(settings.headers.clone()),
             gzip: settings.gzip,
@@ -65,6 +58,20 @@ impl Client {
         self.channel = Some(channel);
         reply
     }
+}
+
+pub(in crate::export::push) fn endpoint(
+    settings: &Settings,
+    tls: Tls,
+) -> Result<Endpoint, SettingError> {
+    let endpoint = Endpoint::from_shared(settings.url.origin().ascii_serialization())
+        .and_then(|endpoint| endpoint.user_agent(USER_AGENT))
+        .and_then(|endpoint| match tls.grpc {
+            Some(tls) => endpoint.tls_config(tls.timeout(settings.request_timeout)),
+            None => Ok(endpoint),
+        })
+        .map_err(|cause| (settings.endpoint).error(format!("gRPC cannot use it: {cause}")))?;
+    Ok(endpoint.connect_timeout(settings.request_timeout))
 }
 
 fn failure(status: &Status) -> Reply {

@@ -1,8 +1,8 @@
 //! Sends one request, and sorts the answer as the OTLP specification does.
 
-mod grpc;
+pub(super) mod grpc;
 mod http;
-mod tls;
+pub(super) mod tls;
 
 use std::{error::Error, iter, time::Duration};
 

@@ -7,7 +7,7 @@ use crate::client::{PemFile, TlsFiles};
 use crate::export::push::settings::Settings;
 use crate::export::push::variables::{SettingError, Variable};
 
-pub(super) fn load(settings: &Settings) -> Result<Tls, SettingError> {
+pub(in crate::export::push) fn load(settings: &Settings) -> Result<Tls, SettingError> {
     let is_encrypted = settings.url.scheme() != "http";
     let given = settings
         .certificate

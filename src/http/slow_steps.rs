@@ -1,0 +1,73 @@
+//! `GET /slow-steps`, and the trace of each at `/slow-steps/<id>.json`.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::{Router, http::StatusCode, routing::get};
+use inferometer_model::{Identity, slow_step::SlowStep};
+use inferometer_recorder::slow::write_step_trace;
+use serde_json::{Value, json};
+
+use crate::store::Store;
+
+pub(super) fn routes<S>(store: Arc<Store>) -> Router<S> {
+    (Router::new().route("/slow-steps", get(list)))
+        .route("/slow-steps/{file}", get(download))
+        .with_state(store)
+}
+
+async fn list(State(store): State<Arc<Store>>) -> Response {
+    let steps = store.slow_steps.newest_first();
+    json_reply(move || {
+        let steps = Vec::from_iter(steps.iter().map(|step| summary(step)));
+        Ok(json!({ "slow_steps": steps }).to_string().into())
+    })
+    .await
+}
+
+fn summary(step: &SlowStep) -> Value {
+    let seconds = |nanos: u64| nanos as f64 / 1e9;
+    json!({
+        "id": format!("{:032x}", step.id),
+        "service": step.identity.get(Identity::SERVICE),
+        "phase": step.phase,
+        "batch_size": step.batch_size,
+        "start_unix_seconds": seconds(step.start_unix_nanos()),
+        "duration_seconds": seconds(step.duration_nanos),
+        "usual_seconds": seconds(step.usual_nanos),
+        "events": step.events.len(),
+        "events_missing": step.is_incomplete(),
+        "top_op": step.top_op(),
+    })
+}
+
+async fn download(State(store): State<Arc<Store>>, Path(file): Path<String>) -> Response {
+    let id = u128::from_str_radix(file.strip_suffix(".json").unwrap_or(&file), 16);
+    let mut steps = store.slow_steps.newest_first().into_iter();
+    let Some(step) = steps.find(|step| id == Ok(step.id)) else {
+        let message = "no such slow step is kept here; /slow-steps lists those that are\n";
+        return (StatusCode::NOT_FOUND, message).into_response();
+    };
+    let saved = format!("attachment; filename=\"slow-step-{:032x}.json\"", step.id);
+    let trace = json_reply(move || {
+        let mut trace = Vec::new();
+        write_step_trace(&step, &mut trace).map(|()| trace)
+    });
+    ([(CONTENT_DISPOSITION, saved)], trace.await).into_response()
+}
+
+/// Thousands of events take milliseconds, which is too long for a thread of the runtime.
+async fn json_reply(write: impl FnOnce() -> std::io::Result<Vec<u8>> + Send + 'static) -> Response {
+    match tokio::task::spawn_blocking(write).await {
+        Ok(Ok(body)) => {
+            let about = [
+                (CONTENT_TYPE, "application/json"),
+                (CACHE_CONTROL, "no-store"),
+            ];
+            (about, body).into_response()
+        }
+        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}

@@ -1,0 +1,142 @@
+//! A slow step as OpenTelemetry spans.
+
+use std::cmp::Reverse;
+use std::time::{Duration, UNIX_EPOCH};
+
+use inferometer_model::TraceContext;
+use inferometer_model::slow_step::{SlowStep, StepEvent};
+use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState};
+use opentelemetry::{InstrumentationScope, KeyValue};
+use opentelemetry_sdk::{Resource, trace::SpanData};
+
+/// The scope of these spans, by which an exporter that is sent them knows not to count them again.
+pub(crate) const SCOPE: &str = "inferometer.slow_steps";
+
+/// The span of the step itself. All ids are odd, and so none is the invalid zero.
+pub(super) fn root(step: &SlowStep) -> TraceContext {
+    TraceContext {
+        trace_id: step.id,
+        span_id: step.id as u64 | 1,
+    }
+}
+
+pub(crate) fn resource(step: &SlowStep) -> Resource {
+    let given = (step.identity.iter()).map(|(k, v)| KeyValue::new(k.to_owned(), v.to_owned()));
+    Resource::builder_empty()
+        .with_service_name("unknown_service")
+        .with_attribute(KeyValue::new("process.pid", i64::from(step.process)))
+        .with_attributes(given)
+        .build()
+}
+
+/// The step's span, and then one for each of its events.
+pub(crate) fn of(step: &SlowStep) -> Vec<SpanData> {
+    let root = root(step).span_id;
+    let id_of = |index: usize| root.wrapping_add(2 * (index as u64 + 1));
+    let scope = InstrumentationScope::builder(SCOPE).with_version(env!("CARGO_PKG_VERSION"));
+    let scope = scope.build();
+    let span = |id: u64, parent: u64, name: String, (start, end), attributes| SpanData {
+        span_context: SpanContext::new(
+            step.id.into(),
+            id.into(),
+            TraceFlags::SAMPLED,
+            false,
+            TraceState::NONE,
+        ),
+        parent_span_id: SpanId::from(parent),
+        parent_span_is_remote: false,
+        span_kind: SpanKind::Internal,
+        name: name.into(),
+        start_time: UNIX_EPOCH + Duration::from_nanos(start),
+        end_time: UNIX_EPOCH + Duration::from_nanos(end),
+        attributes,
+        dropped_attributes_count: 0,
+        events: Default::default(),
+        links: Default::default(),
+        status: Status::Unset,
+        instrumentation_scope: scope.clone(),
+    };
+
+    let (name, times) = (
+        format!("step {}", step.phase),
+        (step.start_unix_nanos(), step.end_unix_nanos),
+    );
+    let mut spans = vec![span(root, 0, name, times, step_attributes(step))];
+    for (index, (event, parent)) in step.events.iter().zip(parents(&step.events)).enumerate() {
+        let (parent, name) = (parent.map_or(root, id_of), event.name.to_string());
+        let times = (event.start_unix_nanos(), event.end_unix_nanos);
+        let mut span = span(id_of(index), parent, name, times, event_attributes(event));
+        if event.op.as_ref().is_some_and(|op| op.failed) {
+            span.status = Status::error("");
+        }
+        spans.push(span);
+    }
+    spans
+}
+
+/// For each event, the innermost stage or span on its thread that holds it. An op that was timed
+/// elsewhere holds nothing, whatever it overlaps.
+pub(super) fn parents(events: &[StepEvent]) -> Vec<Option<usize>> {
+    let mut order = Vec::from_iter(events.iter().enumerate());
+    order.sort_by_key(|&(index, event)| {
+        let outermost_first = Reverse((event.end_unix_nanos, index));
+        (event.thread, event.start_unix_nanos(), outermost_first)
+    });
+    let mut parents = vec![None; events.len()];
+    let mut open: Vec<usize> = Vec::new();
+    for (index, event) in order {
+        let holds = |outer: &StepEvent, until| {
+            outer.thread == event.thread && outer.end_unix_nanos >= until
+        };
+        while (open.pop_if(|outer| !holds(&events[*outer], event.start_unix_nanos()))).is_some() {}
+        let mut around = open.iter().rev().copied();
+        parents[index] = around.find(|&outer| holds(&events[outer], event.end_unix_nanos));
+        if event.op.as_ref().is_none_or(|op| op.self_nanos.is_some()) {
+            open.push(index);
+        }
+    }
+    parents
+}
+
+fn step_attributes(step: &SlowStep) -> Vec<KeyValue> {
+    let attributes = [
+        text("inferometer.phase", Some(step.phase)),
+        number("inferometer.batch_size", step.batch_size),
+        seconds("inferometer.usual_seconds", Some(step.usual_nanos)),
+        text("inferometer.top_op", step.top_op()),
+        number("thread.id", step.thread),
+        Some(KeyValue::new(
+            "inferometer.events_missing",
+            step.is_incomplete(),
+        )),
+    ];
+    attributes.into_iter().flatten().collect()
+}
+
+fn event_attributes(event: &StepEvent) -> Vec<KeyValue> {
+    let mut attributes = vec![number("thread.id", event.thread)];
+    match &event.op {
+        None => attributes.push(text("inferometer.stage", Some(&event.name))),
+        Some(op) => attributes.extend([
+            text("inferometer.event_type", Some(op.event_type)),
+            text("inferometer.gpu", Some(op.device.gpu)),
+            text("inferometer.clock", Some(op.clock)),
+            text("inferometer.memory", op.route.memory),
+            number("inferometer.bytes", op.bytes),
+            seconds("inferometer.self_seconds", op.self_nanos),
+        ]),
+    }
+    attributes.into_iter().flatten().collect()
+}
+
+fn text(key: &'static str, value: Option<impl ToString>) -> Option<KeyValue> {
+    Some(KeyValue::new(key, value?.to_string()))
+}
+
+fn number(key: &'static str, value: Option<impl TryInto<i64>>) -> Option<KeyValue> {
+    Some(KeyValue::new(key, value?.try_into().ok()?))
+}
+
+fn seconds(key: &'static str, nanos: Option<u64>) -> Option<KeyValue> {
+    Some(KeyValue::new(key, nanos? as f64 / 1e9))
+}
