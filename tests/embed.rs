@@ -92,6 +92,11 @@ async fn the_router_joins_an_application_that_has_state_and_routes_of_its_own() 
     call("mounted");
     assert_eq!(calls(&scrape(address), "mounted"), Some(1.0));
     assert_eq!(get(address, "/", &[]).text(), "app");
+    let page = get(address, "/metrics/live", &[]).text();
+    assert!(page.contains(r#"src="live/page.js""#));
+    assert_eq!(get(address, "/metrics/live/page.js", &[]).status, 200);
+    let data = get(address, "/metrics/live/data", &[]).text();
+    assert!(data.contains(r#""is_embedded":true"#), "{data}");
 }
 
 #[test]

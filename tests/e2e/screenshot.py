@@ -1,4 +1,4 @@
-"""`screenshot.py FILE` takes a picture of the live page while the demo runs its real model."""
+"""`screenshot.py FILE [FLAG...]` takes a picture of the live page of the demo with these flags."""
 
 import sys
 import tempfile
@@ -12,8 +12,8 @@ from programs import Launcher
 WATCH_SECONDS = 66
 
 
-def main(picture: Path, launcher: Launcher) -> None:
-    demo = Demo(launcher)
+def main(picture: Path, flags: list[str], launcher: Launcher) -> None:
+    demo = Demo(launcher, *flags)
     demo.program.wait_for(
         "the first token", lambda: demo.total("inferometer_tokens_total"), GENERATION_TIMEOUT
     )
@@ -28,6 +28,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         programs = Launcher(Path(folder))
         try:
-            main(Path(sys.argv[1]), programs)
+            main(Path(sys.argv[1]), sys.argv[2:], programs)
         finally:
             programs.close()

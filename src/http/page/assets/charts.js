@@ -66,6 +66,8 @@ function lonePoints(plot, series) {
   return [...values.keys()].filter((at) => values[at - 1] == null && values[at + 1] == null);
 }
 
+const hasHeight = (plot) => plot.data.slice(1).some((values) => values.some(Boolean));
+
 function options(format, onCursor) {
   const axis = {
     stroke: colour("--muted"),
@@ -104,7 +106,8 @@ function options(format, onCursor) {
           { length: 66 },
           (_, at) => [1, 2, 5][at % 3] * Number(`1e${Math.floor(at / 3) - 8}`),
         ),
-        values: (_, ticks) => ticks.map(format),
+        values: (plot, ticks) =>
+          ticks.map((tick) => (tick === 0 || hasHeight(plot) ? format(tick) : null)),
       },
     ],
     series: [{}, line("--first"), line("--second")],

@@ -6,6 +6,7 @@ import { clock, element, joined, update } from "./text.js";
 import { showWelcome } from "./welcome.js";
 
 const PERIOD_MS = 1000;
+const SLOW_STEPS_PERIOD_MS = 3000;
 const TIMEOUT_MS = 5000;
 const RESTART_NOTICE_MS = 30_000;
 const QUIET_SECONDS = 9;
@@ -14,10 +15,13 @@ const chooser = document.getElementById("services");
 
 // The service on show. The address holds the id of one that the user chose.
 let shown;
+let slowSteps;
 let polling;
 
-// In an application's router, the page is at metrics/live, and the probes are not mounted.
-if (location.pathname.endsWith("/metrics/live")) document.querySelector("footer").hidden = true;
+// In an application's router the page is a folder deeper, and the probes are not mounted.
+const isAttached = location.pathname.endsWith("/metrics/live");
+const SLOW_STEPS_PATH = isAttached ? "../slow-steps" : "slow-steps";
+document.querySelector("footer").hidden = isAttached;
 
 async function get(path, signal) {
   // A relative address would inherit a password in the page's own, which fetch refuses.
@@ -81,7 +85,7 @@ function showState({ service }) {
   }
 }
 
-function show(answer, slowSteps) {
+function show(answer) {
   const { service } = answer;
   if (service) follow(answer);
   showServices(answer);
@@ -90,7 +94,10 @@ function show(answer, slowSteps) {
   addPoint(service);
   showOps(service);
   showStages(service);
-  showSlowSteps(service && slowSteps?.filter((step) => step.service === shown.name));
+  showSlowSteps(
+    service && slowSteps?.filter((step) => step.service === shown.name),
+    SLOW_STEPS_PATH,
+  );
   showGpus(answer.gpus);
 }
 
@@ -103,19 +110,14 @@ function showOffline({ status }) {
   addPoint(null);
 }
 
-async function pollOnce(signal) {
-  const [data, slow] = await Promise.allSettled([
-    get(`live/data?${encodeURIComponent(shown.id)}`, signal),
-    get("slow-steps", signal),
-  ]);
-  if (signal.aborted) return;
-  if (data.status === "rejected") showOffline(data.reason);
-  else show(data.value, slow.value?.slow_steps);
-}
-
-async function poll(signal) {
+// Asks for `path()` once in each period, and never twice at a time.
+async function poll(path, period, signal, onAnswer, onFailure) {
   while (!signal.aborted) {
-    await Promise.all([pollOnce(signal), new Promise((resolve) => setTimeout(resolve, PERIOD_MS))]);
+    const pause = new Promise((resolve) => setTimeout(resolve, period));
+    await get(path(), signal)
+      .then(onAnswer, (error) => signal.aborted || onFailure(error))
+      .catch(reportError);
+    await pause;
   }
 }
 
@@ -125,7 +127,21 @@ function resume() {
   if (document.hidden) return;
   addPoint(null);
   polling = new AbortController();
-  poll(polling.signal);
+  const keep = (answer) => (slowSteps = answer.slow_steps);
+  poll(
+    () => `live/data?${encodeURIComponent(shown.id)}`,
+    PERIOD_MS,
+    polling.signal,
+    show,
+    showOffline,
+  );
+  poll(
+    () => SLOW_STEPS_PATH,
+    SLOW_STEPS_PERIOD_MS,
+    polling.signal,
+    keep,
+    () => (slowSteps = null),
+  );
 }
 
 function open() {

@@ -73,14 +73,10 @@ for (const id of Object.keys(picked)) {
 export function showOps(service) {
   redrawOps = () => showOps(service);
   const all = service?.overall.phases ?? [];
-  if (all.length === 0) {
-    for (const id of Object.keys(picked)) choice(id, []);
-    update(document.querySelector("#ops h2"), "Time per step by op");
-    const how = [
-      "No ops have arrived from this service. For its kernels and copies, start it under ",
-    ];
-    return fill("ops", service && [...how, element("code", {}, "inferometer run --"), "."], [], []);
-  }
+  if (all.length === 0) return fill("ops", null, [], []);
+  const isDetailed = ({ steps, clocks }) => steps || clocks[0].clock === "device";
+  document.getElementById("more").hidden = all.some(isDetailed);
+
   const names = PHASES.filter((name) => all.some(({ phase }) => phase === name));
   const phase = choice("phases", names, all[0].phase, (value) =>
     value === "none" ? "no phase" : value,
@@ -103,7 +99,7 @@ export function showOps(service) {
     steps &&
       `mean ${seconds(steps.mean_seconds)}, p99 ${seconds(steps.p99_seconds)}${clock === "device" ? " on the host" : ""}`,
     mean_batch != null && `batch ${number(mean_batch)}`,
-    gpus > 1 && `summed over ${gpus} GPUs`,
+    gpus > 1 && `${gpus} GPUs together`,
   );
   const rows = rest ? [...ops, rest] : ops;
   const longest = Math.max(...rows.map((row) => row.seconds));
@@ -132,7 +128,7 @@ export function showStages(service) {
 }
 
 // Without `steps`, the section is hidden.
-export function showSlowSteps(steps) {
+export function showSlowSteps(steps, path) {
   const how = [
     "None has arrived. To keep their traces, start the recording program with ",
     element("code", {}, "INFEROMETER_SLOW_STEPS=on"),
@@ -141,7 +137,7 @@ export function showSlowSteps(steps) {
   const link = ({ id, start_unix_seconds }) =>
     element(
       "a",
-      { href: `slow-steps/${encodeURIComponent(id)}.json`, download: "" },
+      { href: `${path}/${encodeURIComponent(id)}.json`, download: "" },
       text.clock(start_unix_seconds),
     );
   const note =
@@ -167,8 +163,10 @@ export function showGpus(gpus) {
     );
   const throttled = (reasons) =>
     element("span", { className: "warning" }, reasons.join(", ").replaceAll("_", " "));
-  const note =
-    "Busy is the share of recent time with this service's work. Readings are of the whole card.";
+  const hasBusy = gpus.some((gpu) => gpu.busy != null);
+  const note = hasBusy
+    ? "Busy is the share of recent time with this service's work. Readings are of the whole card."
+    : "Each card's latest readings.";
   fill("gpus", gpus.length > 0 && note, gpus, [
     ["GPU", (gpu) => name(joined(gpu.gpu, gpu.model)), "left"],
     ["Busy", (gpu) => (gpu.busy == null ? ABSENT : meter(gpu.busy))],
