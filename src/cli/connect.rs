@@ -1,18 +1,24 @@
 //! What every command that reads from a server shares: its address as people type it, and the
-//! flags for passwords and certificates.
+//! flags for passwords, tokens, headers and certificates.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{env, fs::File, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::percent_decode_str;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
 
 use super::running::Failure;
-use crate::client::{Client, FetchError, Login, PemFile, Shown, Tls, TlsFiles};
+use crate::client::{Client, FetchError, PemFile, Shown, Tls, TlsFiles};
 
 const PASSWORD_VARIABLE: &str = "INFEROMETER_PASSWORD";
-const MAX_PASSWORD_BYTES: u64 = 4096;
+/// Not INFEROMETER_TOKEN, which is the exporter's and no business of another server.
+const TOKEN_VARIABLE: &str = "INFEROMETER_BEARER_TOKEN";
+const MAX_SECRET_BYTES: u64 = 64 << 10;
+/// To hide shorter text would garble a message, and thereby give the text away.
+const MIN_HIDDEN_BYTES: usize = 6;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "For a URL")]
@@ -24,6 +30,14 @@ pub(super) struct ConnectFlags {
     /// A file with the password of --user
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
+
+    /// A file with a bearer token, in place of INFEROMETER_BEARER_TOKEN
+    #[arg(long, value_name = "FILE", conflicts_with = "user")]
+    bearer_token_file: Option<PathBuf>,
+
+    /// A header such as "X-Scope-OrgID: team", or @FILE with one a line; may be repeated
+    #[arg(long, value_name = "HEADER")]
+    header: Vec<String>,
 
     /// The authority to trust in place of the system's, in PEM
     #[arg(long, value_name = "FILE")]
@@ -48,6 +62,14 @@ pub(super) struct Server {
     pub(super) url: Url,
     pub(super) client: Client,
     has_login: bool,
+    has_token: bool,
+    secrets: Vec<String>,
+}
+
+/// It has no `Debug`.
+struct Login {
+    user: String,
+    password: String,
 }
 
 /// Whether `text` is meant as an address, if no file has that name.
@@ -93,13 +115,61 @@ impl ConnectFlags {
                 path: self.key_file.as_deref(),
             },
         };
+        let headers = self.headers(login.as_ref())?;
         let has_login = login.is_some();
-        let client = Client::new(&url, Tls::load(files, is_encrypted)?, login, self.timeout)?;
+        let has_token = !has_login && headers.contains_key(AUTHORIZATION);
+        let secrets = (headers.values())
+            .filter_map(|value| value.to_str().ok()?.rsplit(' ').next().map(String::from))
+            .chain(login.map(|login| login.password))
+            .filter(|secret| secret.len() >= MIN_HIDDEN_BYTES)
+            .collect();
+        let client = Client::new(&url, Tls::load(files, is_encrypted)?, headers, self.timeout)?;
         Ok(Server {
             url,
             client,
             has_login,
+            has_token,
+            secrets,
         })
+    }
+
+    /// No error quotes a header, which may be a secret.
+    fn headers(&self, login: Option<&Login>) -> Result<HeaderMap, Failure> {
+        let mut headers = HeaderMap::new();
+        for given in &self.header {
+            let lines = match given.strip_prefix('@') {
+                Some(path) => read_secrets("--header", path.as_ref())?,
+                None => given.clone(),
+            };
+            for line in lines.lines().filter(|line| !line.trim().is_empty()) {
+                let (name, value) = header(line).ok_or("--header: write it as 'Name: value'")?;
+                headers.try_insert(name, value)?;
+            }
+        }
+
+        let has_own = headers.contains_key(AUTHORIZATION);
+        let authorization = match (login, &self.bearer_token_file, has_own) {
+            (Some(Login { user, password }), None, false) => {
+                let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+                sensitive(&format!("Basic {encoded}"))
+            }
+            (None, Some(path), false) => {
+                let flag = "--bearer-token-file";
+                Some(bearer(flag, &read_secrets(flag, path)?)?)
+            }
+            (None, None, false) => (env::var(TOKEN_VARIABLE).ok())
+                .filter(|token| !token.is_empty())
+                .map(|token| bearer(TOKEN_VARIABLE, &token))
+                .transpose()?,
+            (None, None, true) => None,
+            _ => {
+                return Err(
+                    "give only one of a user, a bearer token and an Authorization header".into(),
+                );
+            }
+        };
+        headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
+        Ok(headers)
     }
 
     fn login(&self, url: &Url) -> Result<Option<Login>, Failure> {
@@ -118,7 +188,10 @@ impl ConnectFlags {
             return Err(format!("--user takes the name alone; {where_to}").into());
         }
         let password = match (&self.password_file, url.password()) {
-            (Some(path), _) => read_password(path)?,
+            (Some(path), _) => {
+                let text = read_secrets("--password-file", path)?;
+                text.lines().next().unwrap_or("").into()
+            }
             (None, Some(password)) => decode(password),
             (None, None) => {
                 env::var(PASSWORD_VARIABLE).map_err(|_| format!("--user: {where_to}"))?
@@ -128,17 +201,40 @@ impl ConnectFlags {
     }
 }
 
-/// The error leaves the path out: it may be the password itself.
-fn read_password(path: &Path) -> Result<String, String> {
+/// The error leaves the path out: it may be the secret itself.
+fn read_secrets(flag: &str, path: &Path) -> Result<String, String> {
     let mut text = String::new();
-    (File::open(path).and_then(|file| file.take(MAX_PASSWORD_BYTES).read_to_string(&mut text)))
-        .map_err(|cause| format!("--password-file: {cause}; give the path of a text file"))?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .next()
-        .unwrap_or("")
-        .into())
+    (File::open(path).and_then(|file| file.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text)))
+        .map_err(|cause| format!("{flag}: {cause}; give the path of a text file"))?;
+    if text.len() as u64 > MAX_SECRET_BYTES {
+        let limit = MAX_SECRET_BYTES >> 10;
+        return Err(format!(
+            "{flag}: the file is over {limit} KiB; is it the right one?"
+        ));
+    }
+    Ok(text.trim_start_matches('\u{feff}').into())
+}
+
+/// `Name: value` as curl takes it, or `Name=value` as OpenTelemetry does.
+fn header(line: &str) -> Option<(HeaderName, HeaderValue)> {
+    let (name, value) = line.split_once([':', '='])?;
+    Some((name.trim().parse().ok()?, sensitive(value.trim())?))
+}
+
+fn bearer(setting: &str, text: &str) -> Result<HeaderValue, String> {
+    let token = match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [token] => Some(token),
+        [scheme, token] if scheme.eq_ignore_ascii_case("bearer") => Some(token),
+        _ => None,
+    };
+    (token.and_then(|token| sensitive(&format!("Bearer {token}"))))
+        .ok_or_else(|| format!("{setting}: it must hold one token and nothing else"))
+}
+
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
 }
 
 fn parse(address: &str, has_tls: bool, default_port: u16) -> Option<Url> {
@@ -165,16 +261,28 @@ fn parse(address: &str, has_tls: bool, default_port: u16) -> Option<Url> {
 impl Server {
     /// `error` as a message with the server's address and a way out.
     pub(super) fn explain(&self, error: FetchError) -> Failure {
-        let way_out = match &error {
+        format!("{}: {error}; {}", Shown(&self.url), self.way_out(&error)).into()
+    }
+
+    /// The server's own words, without any secret of ours that it repeats.
+    pub(super) fn quote(&self, words: &str) -> String {
+        (self.secrets.iter()).fold(words.into(), |words, secret| words.replace(secret, "…"))
+    }
+
+    pub(super) fn way_out(&self, error: &FetchError) -> &'static str {
+        match error {
             FetchError::Timeout => "raise --timeout",
             FetchError::TooLarge => "check the address",
             FetchError::Redirect(_) => "give that URL",
             FetchError::Status(StatusCode::UNAUTHORIZED) if self.has_login => {
                 "check the name and the password"
             }
+            FetchError::Status(StatusCode::UNAUTHORIZED) if self.has_token => "check the token",
             FetchError::Status(StatusCode::UNAUTHORIZED) => {
-                "give --user, and the password in INFEROMETER_PASSWORD or --password-file"
+                "give --user, and the password in INFEROMETER_PASSWORD or --password-file; \
+                 or --bearer-token-file or --header"
             }
+            FetchError::Status(StatusCode::FORBIDDEN) => "check what the credentials may read",
             FetchError::Status(StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) => {
                 "try again shortly"
             }
@@ -189,8 +297,7 @@ impl Server {
                 "check that it speaks TLS, and whether it wants --cert-file and --key-file"
             }
             FetchError::Unanswered(_) => "check the address, and whether it wants https://",
-        };
-        format!("{}: {error}; {way_out}", Shown(&self.url)).into()
+        }
     }
 }
 

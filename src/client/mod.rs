@@ -5,8 +5,8 @@ mod tls;
 
 use std::{error::Error, fmt, iter, net::IpAddr, time::Duration};
 
-use reqwest::header::{ACCEPT, LOCATION};
-use reqwest::{StatusCode, Url, redirect};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, LOCATION};
+use reqwest::{RequestBuilder, Response, StatusCode, Url, redirect};
 
 pub(crate) use tls::{PemFile, Tls, TlsError, TlsFiles};
 
@@ -15,16 +15,9 @@ pub(crate) const USER_AGENT: &str = concat!("inferometer/", env!("CARGO_PKG_VERS
 /// The default limit on series makes about 15 MB of text.
 const MAX_BODY_BYTES: usize = 256 << 20;
 
-/// A user's name and password. It has no `Debug`.
-pub(crate) struct Login {
-    pub(crate) user: String,
-    pub(crate) password: String,
-}
-
-/// Blocking GETs, within limits on time and size.
+/// Blocking requests, within limits on time and size.
 pub(crate) struct Client {
     client: reqwest::Client,
-    login: Option<Login>,
     runtime: Option<tokio::runtime::Runtime>,
 }
 
@@ -58,51 +51,80 @@ impl Client {
     pub(crate) fn new(
         server: &Url,
         tls: Tls,
-        login: Option<Login>,
+        headers: HeaderMap,
         timeout: Duration,
     ) -> Result<Self, Box<dyn Error>> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let client = builder(server, tls).timeout(timeout).build()?;
+        let client = builder(server, tls)
+            .default_headers(headers)
+            .timeout(timeout)
+            .build()?;
         Ok(Self {
             client,
-            login,
             runtime: Some(runtime),
         })
     }
 
     /// The body of a successful answer.
     pub(crate) fn get(&self, url: &Url, accept: &str) -> Result<Vec<u8>, FetchError> {
-        let mut request = self.client.get(url.clone()).header(ACCEPT, accept);
-        if let Some(Login { user, password }) = &self.login {
-            request = request.basic_auth(user, Some(password));
-        }
-        let runtime = self.runtime.as_ref().expect("only dropping takes it");
-        runtime.block_on(async {
-            let mut response = request.send().await?;
-            let status = response.status();
-            let location = response
-                .headers()
-                .get(LOCATION)
-                .filter(|_| status.is_redirection());
-            if let Some(to) = location.and_then(|to| url.join(to.to_str().ok()?).ok()) {
-                return Err(FetchError::Redirect(Shown(&to).to_string()));
-            } else if !status.is_success() {
-                return Err(FetchError::Status(status));
-            } else if response.content_length() > Some(MAX_BODY_BYTES as u64) {
-                return Err(FetchError::TooLarge);
+        self.block_on(async {
+            let response = send(self.client.get(url.clone()).header(ACCEPT, accept)).await?;
+            match response.status() {
+                status if status.is_success() => read(response).await,
+                status => Err(FetchError::Status(status)),
             }
-            let mut body = Vec::new();
-            while let Some(chunk) = response.chunk().await? {
-                if body.len() + chunk.len() > MAX_BODY_BYTES {
-                    return Err(FetchError::TooLarge);
-                }
-                body.extend_from_slice(&chunk);
-            }
-            Ok(body)
         })
     }
+
+    /// Posts a form. A refusal is an answer too, since its body may give the reason.
+    pub(crate) fn post(
+        &self,
+        url: &Url,
+        form: &[(&str, String)],
+    ) -> Result<(StatusCode, Vec<u8>), FetchError> {
+        let body = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(form)
+            .finish();
+        let request = (self.client.post(url.clone()))
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(body);
+        self.block_on(async {
+            let response = send(request).await?;
+            Ok((response.status(), read(response).await?))
+        })
+    }
+
+    fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        let runtime = self.runtime.as_ref().expect("only dropping takes it");
+        runtime.block_on(work)
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response, FetchError> {
+    let response = request.send().await?;
+    let location = (response.headers().get(LOCATION))
+        .filter(|_| response.status().is_redirection())
+        .and_then(|to| response.url().join(to.to_str().ok()?).ok());
+    match location {
+        Some(to) => Err(FetchError::Redirect(Shown(&to).to_string())),
+        None => Ok(response),
+    }
+}
+
+async fn read(mut response: Response) -> Result<Vec<u8>, FetchError> {
+    if response.content_length() > Some(MAX_BODY_BYTES as u64) {
+        return Err(FetchError::TooLarge);
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(FetchError::TooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
 }
 
 /// A name look-up that hangs must not keep the process from exiting.

@@ -1,0 +1,310 @@
+//! Turns the series of two windows into sides.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use inferometer_model::{Clock, Gpu, Phase};
+
+use super::api::{Labels, Series};
+use super::level::level_noise;
+use super::measure::{Measured, Timed};
+use super::slices::Slices;
+use crate::explain::side::{Calls, GpuTime, Op, OpId, Requests, Sensors, Side, Steps, Unit};
+
+/// One sequence of steps cannot take longer than the time that passes. The rest is a margin for
+/// steps that began before the window.
+const CONCURRENT_STEPS: f64 = 1.5;
+const WHOLE_REQUEST: f64 = 0.98;
+/// A reason that held a card back for less of the time is not worth naming.
+const MIN_THROTTLED: f64 = 0.05;
+
+/// How to read the series. It is settled for both sides at once, or they could not be compared.
+#[derive(Clone, Copy)]
+struct Reading {
+    unit: Unit,
+    only_stages: bool,
+    /// False where no op carries a phase, as with spans, so that all steps count as one phase.
+    by_phase: bool,
+    /// Whether the steps of a process are the sum of those of each of its GPUs.
+    steps_per_gpu: bool,
+    between_tokens: bool,
+}
+
+/// The GPUs that worked for each process.
+type Feeds = BTreeMap<Labels, BTreeSet<Gpu>>;
+
+pub(super) fn sides(both: [Measured; 2]) -> Result<[Side; 2], String> {
+    let all = |has: fn(&Measured) -> bool| both.iter().all(has);
+    let has_steps = all(|side| !side.steps.counts.is_empty());
+    if !has_steps && !all(|side| !side.requests.counts.is_empty()) {
+        let [base, current] = both.map(|side| side.label);
+        return Err(format!(
+            "{base} and {current} do not both have steps or finished requests to divide time by; \
+             widen --window, or have the service record them"
+        ));
+    }
+    let lacks_phases = |side: &Measured| {
+        let ops = &side.ops.counts;
+        !ops.is_empty() && ops.iter().all(|op| phase(op) == Phase::None)
+    };
+    let reading = Reading {
+        unit: if has_steps { Unit::Step } else { Unit::Request },
+        only_stages: !has_steps && both.iter().any(has_only_request_spans),
+        by_phase: has_steps && !all(lacks_phases),
+        steps_per_gpu: has_steps && both.iter().any(has_steps_per_gpu),
+        between_tokens: all(|side| !side.between_tokens.counts.is_empty()),
+    };
+    let mut sides = both.map(|measured| side(measured, reading));
+    level_noise(&mut sides);
+    Ok(sides)
+}
+
+fn side(measured: Measured, reading: Reading) -> Side {
+    let whole = |timed: &Timed| calls(&Slices::sum(&timed.counts), &Slices::sum(&timed.seconds));
+    let tokens = |kind| total_of(&measured.tokens, |series| series.label("type") == kind);
+    let requests = Requests {
+        duration: whole(&measured.requests),
+        time_to_first_token: whole(&measured.first_tokens),
+        token_latency: whole(match reading.between_tokens {
+            true => &measured.between_tokens,
+            false => &measured.per_output_token,
+        }),
+        input_tokens: tokens("input"),
+        output_tokens: tokens("output"),
+    };
+    let stages = (measured.stages.counts.iter())
+        .filter_map(|counts| {
+            let seconds = (measured.stages.seconds.iter()).filter(|it| it.labels == counts.labels);
+            let calls = calls(&Slices::sum([counts]), &Slices::sum(seconds))?;
+            Some((counts.label("stage").into(), calls))
+        })
+        .collect();
+    let phases: BTreeMap<_, _> = (Phase::ALL.iter().filter(|_| !reading.only_stages))
+        .filter_map(|&phase| Some((phase, steps(&measured, reading, phase)?)))
+        .collect();
+
+    let sensors = sensors(&measured);
+    let mut notes = measured.notes;
+    let knows_noise = (phases.values().map(|steps| steps.time))
+        .chain(requests.duration)
+        .any(|calls| calls.noise.is_some());
+    if !knows_noise {
+        notes.push(format!(
+            "{} has under three samples, too few to measure noise; widen --window.",
+            measured.label
+        ));
+    }
+    Side {
+        label: measured.label,
+        phases,
+        requests,
+        stages,
+        sensors,
+        notes,
+    }
+}
+
+fn steps(measured: &Measured, reading: Reading, wanted: Phase) -> Option<Steps> {
+    let is_in = |series: &&Series| match reading.by_phase {
+        true => phase(series) == wanted,
+        false => wanted == Phase::None,
+    };
+    let units = match reading.unit {
+        Unit::Step => &measured.steps,
+        _ => &measured.requests,
+    };
+    let [counts, seconds] =
+        [&units.counts, &units.seconds].map(|all| Slices::sum(all.iter().filter(is_in)));
+    let time = calls(&counts, &seconds)?;
+
+    let mut ops = BTreeMap::<OpId, [Slices; 3]>::new();
+    let parts = [
+        &measured.ops.counts,
+        &measured.ops.seconds,
+        &measured.own_seconds,
+    ];
+    for (part, all) in parts.into_iter().enumerate() {
+        for (id, series) in all.iter().filter(is_in).filter_map(with_id) {
+            ops.entry(id).or_default()[part].add(series, 1.0);
+        }
+    }
+
+    let feeds = feeds(measured);
+    let on_device = ops
+        .keys()
+        .filter(|id| id.clock == Clock::Device && id.gpu != Gpu::None);
+    let mut fed = BTreeMap::new();
+    let mut gpus = BTreeMap::new();
+    for gpu in BTreeSet::from_iter(on_device.map(|id| id.gpu)) {
+        let [mut its_counts, mut idle] = [&units.counts, &units.seconds]
+            .map(|all| feeding(all.iter().filter(is_in), gpu, &feeds, reading));
+        // A front end counts the requests, and other processes hold the GPUs.
+        if its_counts.total() == 0.0 {
+            (its_counts, idle) = (counts.clone(), seconds.clone());
+        }
+        let work = (measured.own_seconds.iter())
+            .filter(|op| op.label("clock") == "device" && self::gpu(op) == Some(gpu));
+        // Busy time has no phase, so each phase is taken to overlap as much as the whole does.
+        let busy = total_of(&measured.busy, |series| self::gpu(series) == Some(gpu));
+        let share = busy.map_or(1.0, |busy| {
+            (busy / Slices::sum(work.clone()).total()).min(1.0)
+        });
+        work.clone()
+            .filter(is_in)
+            .for_each(|op| idle.add(op, -share));
+
+        let steps = its_counts.total();
+        let time = GpuTime {
+            steps,
+            busy: share * Slices::sum(work.filter(is_in)).total() / steps,
+            idle: (idle.total() / steps).max(0.0),
+            idle_noise: idle.noise_per(&its_counts),
+            ..GpuTime::default()
+        };
+        gpus.insert(gpu, time);
+        fed.insert(gpu, its_counts);
+    }
+
+    let mut ops: BTreeMap<_, _> = (ops.into_iter())
+        .filter_map(|(id, [its_calls, whole, own])| {
+            let steps = fed.get(&id.gpu).filter(|_| id.clock == Clock::Device);
+            let op = Op {
+                calls: calls(&its_calls, &whole)?,
+                own_seconds: own.total(),
+                noise: own.noise_per(steps.unwrap_or(&counts)),
+                ..Op::default()
+            };
+            Some((id, op))
+        })
+        .collect();
+    for (id, series) in measured.bytes.iter().filter(is_in).filter_map(with_id) {
+        if let (Some(op), Ok(memory)) = (ops.get_mut(&id), series.label("memory").parse()) {
+            *op.bytes.entry(memory).or_default() += series.total();
+        }
+    }
+
+    let [sequences, sized] = [&measured.sequences, &measured.sized_steps]
+        .map(|all| total_of(all, |series| is_in(&series)).filter(|_| reading.unit == Unit::Step));
+    Some(Steps {
+        unit: reading.unit,
+        time,
+        mean_batch: sequences
+            .zip(sized)
+            .map(|(sequences, sized)| sequences / sized),
+        ops,
+        gpus,
+    })
+}
+
+/// The sum over the processes for which `gpu` worked. Each node has a GPU 0, and a pod may have
+/// been given any of its node's.
+fn feeding<'a>(
+    series: impl Iterator<Item = &'a Series>,
+    gpu: Gpu,
+    feeds: &Feeds,
+    reading: Reading,
+) -> Slices {
+    let mut sum = Slices::default();
+    for series in series {
+        if let Some(gpus) = feeds
+            .get(&process(series))
+            .filter(|gpus| gpus.contains(&gpu))
+        {
+            let ranks = if reading.steps_per_gpu { gpus.len() } else { 1 };
+            sum.add(series, 1.0 / ranks as f64);
+        }
+    }
+    sum
+}
+
+fn feeds(measured: &Measured) -> Feeds {
+    let mut feeds = Feeds::new();
+    for series in &measured.feeds {
+        feeds
+            .entry(process(series))
+            .or_default()
+            .extend(gpu(series));
+    }
+    feeds
+}
+
+/// Whether there are no ops, or one lasts as long as its request. An engine's spans nest and have no
+/// self time, so their sum means nothing, while its stages say what they can.
+fn has_only_request_spans(measured: &Measured) -> bool {
+    let requests = Slices::sum(&measured.requests.seconds).total();
+    let mut ops = measured.own_seconds.iter().filter_map(with_id).peekable();
+    let has_stages = !measured.stages.counts.is_empty();
+    ops.peek().is_none()
+        || has_stages
+            && ops.any(|(id, op)| id.clock == Clock::Host && op.total() > WHOLE_REQUEST * requests)
+}
+
+/// The ranks of one pod share an identity. If each marks its own steps, those run side by side.
+fn has_steps_per_gpu(measured: &Measured) -> bool {
+    let mut seconds = BTreeMap::<_, f64>::new();
+    for series in &measured.steps.seconds {
+        *seconds.entry(process(series)).or_default() += series.total();
+    }
+    feeds(measured).iter().any(|(process, gpus)| {
+        gpus.len() > 1 && seconds.get(process) > Some(&(CONCURRENT_STEPS * measured.seconds))
+    })
+}
+
+fn sensors(measured: &Measured) -> BTreeMap<Gpu, Sensors> {
+    let mut all = BTreeMap::<_, Sensors>::new();
+    for series in &measured.throttled {
+        let Some(gpu) = gpu(series) else { continue };
+        let (sensors, share) = (all.entry(gpu).or_default(), series.total());
+        sensors.throttled = Some(share.max(sensors.throttled.unwrap_or(0.0)));
+        if share >= MIN_THROTTLED {
+            sensors
+                .throttle_reasons
+                .insert(series.label("reason").into());
+        }
+    }
+    for series in &measured.clocks {
+        if let Some(gpu) = gpu(series).filter(|_| series.label("clock_domain") == "compute") {
+            all.entry(gpu).or_default().clock_hertz = Some(series.total());
+        }
+    }
+    all
+}
+
+fn calls(counts: &Slices, seconds: &Slices) -> Option<Calls> {
+    let count = counts.total();
+    (count > 0.0).then(|| Calls {
+        count,
+        mean: seconds.total() / count,
+        noise: seconds.noise_per(counts),
+        ..Calls::default()
+    })
+}
+
+fn total_of(all: &[Series], is_wanted: impl Fn(&Series) -> bool) -> Option<f64> {
+    let wanted = all.iter().filter(|series| is_wanted(series));
+    wanted.map(Series::total).reduce(|a, b| a + b)
+}
+
+fn with_id(series: &Series) -> Option<(OpId, &Series)> {
+    let id = OpId {
+        name: series.label("op").into(),
+        event_type: series.label("event_type").parse().unwrap_or_default(),
+        gpu: gpu(series).unwrap_or_default(),
+        clock: series.label("clock").parse().unwrap_or_default(),
+    };
+    // vLLM's span of a whole request would always be the op that grew most.
+    (&*id.name != "llm_request").then_some((id, series))
+}
+
+fn process(series: &Series) -> Labels {
+    let mut labels = series.labels.clone();
+    labels.retain(|name, _| !matches!(name.as_str(), "phase" | "gpu" | "__name__"));
+    labels
+}
+
+fn phase(series: &Series) -> Phase {
+    series.label("phase").parse().unwrap_or_default()
+}
+
+fn gpu(series: &Series) -> Option<Gpu> {
+    series.label("gpu").parse().ok()
+}

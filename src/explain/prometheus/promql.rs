@@ -1,0 +1,163 @@
+//! The queries. They keep to what Prometheus and VictoriaMetrics evaluate alike.
+
+use std::collections::BTreeSet;
+
+use inferometer_model::catalogue::{self, Metric, prometheus_label};
+
+use super::api::Series;
+use super::selector::Selector;
+
+/// How old a series' last sample may be, as in Prometheus's own look-back.
+pub(super) const LOOK_BACK: i64 = 300;
+
+/// The histograms that count a service's work, those with fewest series first.
+static PULSES: [&Metric; 6] = [
+    &catalogue::STEP_DURATION,
+    &catalogue::REQUEST_DURATION,
+    &catalogue::INTER_TOKEN_LATENCY,
+    &catalogue::TIME_PER_OUTPUT_TOKEN,
+    &catalogue::TIME_TO_FIRST_TOKEN,
+    &catalogue::OP_DURATION,
+];
+
+/// A number that only rises.
+#[derive(Clone, Copy)]
+pub(super) enum Counter {
+    Plain(&'static Metric),
+    Count(&'static Metric),
+    Sum(&'static Metric),
+}
+
+/// Which services and versions have which histograms. A native one has the bare name.
+pub(super) fn inventory(selector: &Selector, seconds: i64) -> String {
+    let names = Vec::from_iter(PULSES.iter().map(|metric| metric.prometheus_name()));
+    let series = selector.and("__name__", "=~", &format!("({})(_count)?", names.join("|")));
+    format!(
+        "group by (__name__, service_name, gen_ai_request_model, service_version) \
+         (last_over_time({series}[{}s]))",
+        seconds.max(LOOK_BACK)
+    )
+}
+
+/// The labels that tell one process's series apart, less `kept`. Whatever others a series has,
+/// from its identity, its scraper or its back end, say which process it is.
+pub(super) fn own_labels(kept: &[&str]) -> String {
+    let others = [
+        &catalogue::TRANSFER,
+        &catalogue::STAGE_DURATION,
+        &catalogue::TOKENS,
+    ];
+    let labels: BTreeSet<_> = (PULSES.iter().chain(&others))
+        .flat_map(|metric| metric.labels)
+        .map(|label| prometheus_label(label))
+        .filter(|label| !kept.contains(&label.as_ref()))
+        .collect();
+    Vec::from_iter(labels).join(", ")
+}
+
+/// Some processes' series, in the form in which the server holds them.
+#[derive(Clone)]
+pub(super) struct Scope {
+    selector: Selector,
+    /// VictoriaMetrics has no native histograms, and refuses the functions that read them.
+    has_native: bool,
+    pulses: Vec<&'static Metric>,
+}
+
+impl Scope {
+    /// `found` is an answer to [`inventory`].
+    pub(super) fn new(selector: Selector, found: &[Series]) -> Self {
+        let names = BTreeSet::from_iter(found.iter().map(|series| series.label("__name__")));
+        let has = |metric: &&Metric| {
+            let name = metric.prometheus_name();
+            names.iter().any(|found| found.starts_with(&name))
+        };
+        Self {
+            selector,
+            has_native: names.iter().any(|name| !name.ends_with("_count")),
+            pulses: PULSES.into_iter().filter(has).collect(),
+        }
+    }
+
+    pub(super) fn has(&self, metric: &Metric) -> bool {
+        self.pulses.contains(&metric)
+    }
+
+    /// Has a value for each slice in which any work was counted.
+    pub(super) fn activity(&self, slice: i64) -> String {
+        let has_others = self.pulses.len() > 1;
+        let each = (PULSES.into_iter())
+            .filter(|&pulse| !(has_others && *pulse == catalogue::OP_DURATION))
+            .map(|pulse| {
+                let [now, before] = self.ends(Counter::Count(pulse), slice);
+                format!("count({now} - {before} > 0)")
+            });
+        Vec::from_iter(each).join(" or ")
+    }
+
+    /// How much each series rose in a slice.
+    ///
+    /// `increase` would extrapolate, need two samples in a slice and miss a new series' first. So
+    /// this subtracts samples, and takes a new series to have begun at zero if its process was
+    /// there before. A process that is new or has restarted is left out for that slice, with all
+    /// its series: what it shows may be the sum of weeks.
+    pub(super) fn rise(&self, counter: Counter, slice: i64) -> String {
+        let [now, before] = self.ends(counter, slice);
+        let pulse = Counter::Count(self.pulses.first().unwrap_or(&PULSES[0]));
+        let [pulse_now, pulse_before] = self.ends(pulse, slice);
+        let own = own_labels(&[]);
+        format!(
+            "(({now} - {before} >= 0 or ({now} + 0 and ignoring ({own}) {pulse_before})) \
+             unless ignoring ({own}) ({pulse_now} - {pulse_before} < 0))"
+        )
+    }
+
+    /// The mean of a card's gauge, for the cards on which these processes ran anything. Without a
+    /// UUID, a card is known by its index and its exporter.
+    pub(super) fn card_mean(&self, gauge: &Metric, label: &str, seconds: i64) -> String {
+        let used = |operator| {
+            let cards = self.narrowed("gpu_uuid", operator, "");
+            cards.last(Counter::Count(&catalogue::OP_DURATION), seconds, "")
+        };
+        let mean = format!("avg_over_time({}[{seconds}s])", gauge.prometheus_name());
+        format!(
+            "avg by (gpu, {label}) (({mean} and on (gpu_uuid) {}) \
+             or ({mean} and on (instance, service_instance_id, gpu) {}))",
+            used("!="),
+            used("=")
+        )
+    }
+
+    pub(super) fn narrowed(&self, label: &str, operator: &str, value: &str) -> Self {
+        Self {
+            selector: self.selector.and(label, operator, value),
+            ..self.clone()
+        }
+    }
+
+    /// The values at a slice's end and at its start. A range, unlike an instant, reaches over a
+    /// failed scrape and keeps the last sample of a process that has gone.
+    fn ends(&self, counter: Counter, slice: i64) -> [String; 2] {
+        let range = slice.max(LOOK_BACK);
+        ["", &format!(" offset {slice}s")].map(|offset| self.last(counter, range, offset))
+    }
+
+    fn last(&self, counter: Counter, range: i64, offset: &str) -> String {
+        let last = |metric: &Metric, suffix: &str| {
+            let (name, selector) = (metric.prometheus_name(), &self.selector);
+            format!("last_over_time({name}{suffix}{selector}[{range}s]{offset})")
+        };
+        let (metric, part) = match counter {
+            Counter::Plain(metric) => return last(metric, ""),
+            Counter::Count(metric) => (metric, "count"),
+            Counter::Sum(metric) => (metric, "sum"),
+        };
+        let classic = last(metric, &format!("_{part}"));
+        if self.has_native {
+            // `or` ignores names, so a series that is held in both forms counts once.
+            format!("(histogram_{part}({}) or {classic})", last(metric, ""))
+        } else {
+            classic
+        }
+    }
+}
