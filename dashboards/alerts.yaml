@@ -242,6 +242,17 @@ groups:
           )
           or on (service_name, gen_ai_request_model) quantile_over_time(0.5, inferometer:op_seconds:per_step5m[30m] offset 10m)
 
+      # When the half hour of that median ends, in Unix time, for `inferometer explain`.
+      - record: inferometer:token_latency:baseline_end
+        expr: |
+          (
+            last_over_time(inferometer:token_latency:baseline_end[10m])
+            and on (service_name, gen_ai_request_model) (
+              inferometer:token_latency_seconds:baseline unless max_over_time(inferometer:token_latency:slow[40m]) == 0
+            )
+          )
+          or max without (signal) (timestamp(inferometer:token_latency_seconds:mean5m offset 10m))
+
       # Recorded only around a slowdown. An op that is new grew by all of its time.
       - record: inferometer:op_seconds:growth
         expr: |
@@ -262,6 +273,7 @@ groups:
           topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth > 0)
 
       # The op is in an annotation, since a label would make a new alert each time that it changed.
+      # The command has fixed times, so it shows the same when it is pasted later.
       - alert: TokenLatencyRegression
         expr: max without (signal) (inferometer:token_latency:ratio and inferometer:token_latency:slow == 1) - 1
         for: 15m
@@ -274,6 +286,15 @@ groups:
             take {{ humanizePercentage $value }} longer than usual.
             {{- range printf "inferometer:op_seconds:top_growth{service_name=%q, gen_ai_request_model=%q}" $labels.service_name $labels.gen_ai_request_model | query }}
             The op that grew most is {{ .Labels.op }} ({{ .Labels.clock }} time), by {{ humanizeDuration .Value }} a {{ .Labels.per }}.
+            {{- end }}
+          description: >-
+            To see more, run: inferometer explain
+            --prometheus={{ with $externalURL }}'{{ reReplaceAll "'" `'\''` . }}'{{ else }}"$PROMETHEUS_URL"{{ end }}
+            --service='{{ reReplaceAll "'" `'\''` $labels.service_name }}'
+            --model='{{ reReplaceAll "'" `'\''` $labels.gen_ai_request_model }}'
+            --window=5m --current-end={{ query "time()" | first | value | printf "%.0f" }} --base-window=30m
+            {{- range printf "inferometer:token_latency:baseline_end{service_name=%q, gen_ai_request_model=%q}" $labels.service_name $labels.gen_ai_request_model | query }}
+            --base-end={{ printf "%.0f" .Value }}
             {{- end }}
           runbook_url: docs/alerts.md#tokenlatencyregression
 

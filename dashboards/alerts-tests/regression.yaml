@@ -164,6 +164,7 @@ tests:
 
   - name: the page names the op that grew most, and stays the same alert when that changes
     interval: 1m
+    external_url: https://metrics.example/prometheus
     input_series:
       # At 1,000 steps a minute, a rise of 1 a minute is 1 ms a step. The host waits for the kernels, and so
       # grows most. From 2h on, gemm has grown more than attention.
@@ -182,20 +183,21 @@ tests:
       - series: 'inferometer_op_self_seconds_total{service_name="gpu", op="prompt", event_type="kernel", clock="device", phase="prefill"}'
         values: 0+10x59 600+30x109
       # The device hardly changes, and a new op appears on the host. Names hold quotes and braces.
-      - series: 'inferometer_inter_token_latency_seconds_sum{service_name="a\"} or {{ .x }}"}'
+      - series: 'inferometer_inter_token_latency_seconds_sum{service_name="a\"} or {{ .x }}''$(b)"}'
         values: 0+100x59 6000+120x109
-      - series: 'inferometer_inter_token_latency_seconds_count{service_name="a\"} or {{ .x }}"}'
+      - series: 'inferometer_inter_token_latency_seconds_count{service_name="a\"} or {{ .x }}''$(b)"}'
         values: 0+5000x169
-      - series: 'inferometer_step_duration_seconds_count{service_name="a\"} or {{ .x }}", phase="decode"}'
+      - series: 'inferometer_step_duration_seconds_count{service_name="a\"} or {{ .x }}''$(b)", phase="decode"}'
         values: 0+1000x169
-      - series: 'inferometer_op_self_seconds_total{service_name="a\"} or {{ .x }}", op="gemm", event_type="kernel", clock="device", phase="decode"}'
+      - series: 'inferometer_op_self_seconds_total{service_name="a\"} or {{ .x }}''$(b)", op="gemm", event_type="kernel", clock="device", phase="decode"}'
         values: 0+10x59 600+10.1x109
-      - series: 'inferometer_op_self_seconds_total{service_name="a\"} or {{ .x }}", op="{{ $x }} %s \"y\"", event_type="op", clock="host", phase="decode"}'
+      - series: 'inferometer_op_self_seconds_total{service_name="a\"} or {{ .x }}''$(b)", op="{{ $x }} %s \"y\"", event_type="op", clock="host", phase="decode"}'
         values: _x60 0+4x109
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="no-ops", gen_ai_request_model="llama"}'
         values: 0+100x59 6000+120x109
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="no-ops", gen_ai_request_model="llama"}'
         values: 0+5000x169
+    # The mean of five minutes is 11% up at 1h3m. So the baseline ends ten minutes before 1h2m, and stays.
     alert_rule_test:
       - alertname: TokenLatencyRegression
         eval_time: 1h25m
@@ -205,17 +207,29 @@ tests:
               summary: >-
                 Tokens of gpu take 20% longer than usual. The op that grew most is attention (device time), by
                 3ms a step.
+              description: >-
+                To see more, run: inferometer explain --prometheus='https://metrics.example/prometheus'
+                --service='gpu' --model=''
+                --window=5m --current-end=5100 --base-window=30m --base-end=3120
               runbook_url: docs/alerts.md#tokenlatencyregression
-          - exp_labels: { severity: critical, service_name: 'a"} or {{ .x }}' }
+          - exp_labels: { severity: critical, service_name: 'a"} or {{ .x }}''$(b)' }
             exp_annotations:
               summary: >-
-                Tokens of a"} or {{ .x }} take 20% longer than usual. The op that grew most is {{ $x }} %s "y"
+                Tokens of a"} or {{ .x }}'$(b) take 20% longer than usual. The op that grew most is {{ $x }} %s "y"
                 (host time), by 4ms a step.
+              description: >-
+                To see more, run: inferometer explain --prometheus='https://metrics.example/prometheus'
+                --service='a"} or {{ .x }}'\''$(b)' --model=''
+                --window=5m --current-end=5100 --base-window=30m --base-end=3120
               runbook_url: docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, service_name: no-ops, gen_ai_request_model: llama }
             exp_annotations:
               summary: >-
                 Tokens of no-ops (llama) take 20% longer than usual.
+              description: >-
+                To see more, run: inferometer explain --prometheus='https://metrics.example/prometheus'
+                --service='no-ops' --model='llama'
+                --window=5m --current-end=5100 --base-window=30m --base-end=3120
               runbook_url: docs/alerts.md#tokenlatencyregression
       - alertname: TokenLatencyRegression
         eval_time: 2h10m
@@ -225,15 +239,46 @@ tests:
               summary: >-
                 Tokens of gpu take 20% longer than usual. The op that grew most is gemm (device time), by 4ms
                 a step.
+              description: >-
+                To see more, run: inferometer explain --prometheus='https://metrics.example/prometheus'
+                --service='gpu' --model=''
+                --window=5m --current-end=7800 --base-window=30m --base-end=3120
               runbook_url: docs/alerts.md#tokenlatencyregression
-          - exp_labels: { severity: critical, service_name: 'a"} or {{ .x }}' }
+          - exp_labels: { severity: critical, service_name: 'a"} or {{ .x }}''$(b)' }
             exp_annotations:
               summary: >-
-                Tokens of a"} or {{ .x }} take 20% longer than usual. The op that grew most is {{ $x }} %s "y"
+                Tokens of a"} or {{ .x }}'$(b) take 20% longer than usual. The op that grew most is {{ $x }} %s "y"
                 (host time), by 4ms a step.
+              description: >-
+                To see more, run: inferometer explain --prometheus='https://metrics.example/prometheus'
+                --service='a"} or {{ .x }}'\''$(b)' --model=''
+                --window=5m --current-end=7800 --base-window=30m --base-end=3120
               runbook_url: docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, service_name: no-ops, gen_ai_request_model: llama }
             exp_annotations:
               summary: >-
                 Tokens of no-ops (llama) take 20% longer than usual.
+              description: >-
+                To see more, run: inferometer explain --prometheus='https://metrics.example/prometheus'
+                --service='no-ops' --model='llama'
+                --window=5m --current-end=7800 --base-window=30m --base-end=3120
+              runbook_url: docs/alerts.md#tokenlatencyregression
+
+  - name: a ruler that does not know its address leaves it to the reader
+    interval: 1m
+    input_series:
+      - series: 'inferometer_inter_token_latency_seconds_sum{service_name="chat"}'
+        values: 0+100x59 6000+120x29
+      - series: 'inferometer_inter_token_latency_seconds_count{service_name="chat"}'
+        values: 0+5000x89
+    alert_rule_test:
+      - alertname: TokenLatencyRegression
+        eval_time: 1h25m
+        exp_alerts:
+          - exp_labels: { severity: critical, service_name: chat }
+            exp_annotations:
+              summary: Tokens of chat take 20% longer than usual.
+              description: >-
+                To see more, run: inferometer explain --prometheus="$PROMETHEUS_URL" --service='chat' --model=''
+                --window=5m --current-end=5100 --base-window=30m --base-end=3120
               runbook_url: docs/alerts.md#tokenlatencyregression
