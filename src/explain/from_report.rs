@@ -216,6 +216,8 @@ fn gpu_time(row: &GpuRow, phase: Phase, steps: &Steps, busy: f64) -> Option<GpuT
         gaps: Some(Gaps {
             root_sum_square: root_sum_square.unwrap_or(idle) / count,
             between_work: between_work / count,
+            between_work_root_sum_square: row.idle_rss_seconds.unwrap_or(between_work) / count,
+            before_launched: marked.map_or(between_work, |marked| marked.gap_seconds) / count,
         }),
     })
 }

@@ -8,6 +8,8 @@ use super::part::{Judged, Kind, Part};
 use super::side::GpuTime;
 
 pub(super) const NAME: &str = "idle";
+/// Less than this share of a step is noise, however steady the gaps are.
+const LEAST: f64 = 0.002;
 
 /// `host` holds the parts of the host's ops.
 pub(super) fn part(pair: &Pair, gpu: Gpu, host: &[Part]) -> Part {
@@ -22,7 +24,12 @@ pub(super) fn part(pair: &Pair, gpu: Gpu, host: &[Part]) -> Part {
     // A GPU that is done sooner waits longer, and the step is none the slower for it.
     let net = part.change.abs() + work.min(0.0);
     let behind = host_op(host, part.change, work);
-    let is_named = behind.is_some_and(|op| op.is_significant() && net > op.change.abs() / 2.0);
+    let is_sizeable = net > LEAST * pair.steps[0].time.mean.min(pair.steps[1].time.mean);
+    let accounts_for_it = |op: &Part| {
+        let beyond_work = op.change.abs() - work.max(0.0);
+        op.is_significant() && beyond_work > net / 2.0 && net > op.change.abs() / 2.0
+    };
+    let is_named = is_sizeable && behind.is_some_and(accounts_for_it);
     part.judged = Judged::of(is_named || exceeds_noise(pair, [base, current], net, sign));
     if let Some(op) = behind.filter(|_| part.is_significant()) {
         part.op.clone_from(&op.op);
@@ -51,11 +58,17 @@ fn exceeds_noise(pair: &Pair, [base, current]: [&GpuTime; 2], net: f64, sign: f6
         .unwrap_or(Background::UNKNOWN);
     // A stall is itself a long gap, so the side with less idle time shows what is usual.
     let usual = if sign > 0.0 { gaps.0 } else { gaps.1 };
-    let error = jitter.clamp(0.01, 0.1) * 2f64.sqrt() * usual.root_sum_square;
-    let noise = Z * error + (0.025 + shift.min(0.05)) * least + 0.002 * step;
-    // Idle time before a step's first work or after its last moves with the mark's own ends.
+    let noise = |idle: f64, root_sum_square: f64| {
+        let error = jitter.clamp(0.01, 0.1) * 2f64.sqrt() * root_sum_square;
+        Z * error + (0.025 + shift.min(0.05)) * idle + LEAST * step
+    };
+    let in_steps = noise(least, usual.root_sum_square);
+    let between = noise(usual.between_work, usual.between_work_root_sum_square);
+    // Idle time before a step's first work or after its last moves with the mark's own ends, so
+    // the time between work must agree, unless the step has clearly changed.
     let between_work = (gaps.1.between_work - gaps.0.between_work) * sign;
-    net > noise && (between_work > noise / 2.0 || net > of_step)
+    net > in_steps && (between_work > in_steps / 2.0 || net > of_step)
+        || net.min(between_work) > between
 }
 
 /// The host op whose own time changed by about `change`. `work` is how much the GPU's own work

@@ -5,6 +5,7 @@ mod findings;
 mod from_report;
 mod idle;
 mod noise;
+mod notes;
 mod ops;
 mod pair;
 mod part;
@@ -112,7 +113,7 @@ pub(crate) fn explain(
         gpu: split.main,
         parts: lane.parts.clone(),
         unexplained: change - total(&lane.parts),
-        notes: notes(sides, &pair, phase.is_none()),
+        notes: notes::all(sides, &pair, phase.is_some()),
     };
     explanation.verdict = explanation.sentence();
     Ok(explanation)
@@ -129,38 +130,4 @@ fn largest_first<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<Part> {
     let mut parts = Vec::from_iter(parts.cloned());
     parts.sort_by(|a, b| b.change.abs().total_cmp(&a.change.abs()));
     parts
-}
-
-fn notes(sides: [&Side; 2], pair: &Pair, is_any_phase: bool) -> Vec<String> {
-    let mut notes = pair.notes.clone();
-    for (phase, base) in sides[0].phases.iter().filter(|_| is_any_phase) {
-        let current = sides[1].phases.get(phase);
-        if let Some(current) = current.filter(|_| *phase != pair.phases[0]) {
-            let change = current.time.mean - base.time.mean;
-            if change > noise::of_mean([&base.time, &current.time], pair.clock()) {
-                let more = inferometer_model::report::table::seconds(change);
-                notes.push(format!(
-                    "Steps of the phase {phase} take {more} more; --phase {phase} tells why."
-                ));
-            }
-        }
-    }
-    if pair.is_stages {
-        notes.push(
-            "Only requests and their stages were recorded. To see kernels and copies, start the \
-             engine with `inferometer run`, or compare two profiler traces."
-                .into(),
-        );
-    } else if pair.clock() == Clock::Host {
-        notes.push(
-            "There is no device time. If a GPU does the work, `inferometer run` or a profiler \
-             trace shows its kernels."
-                .into(),
-        );
-    }
-    if pair.steps[1].unit == Unit::Recording {
-        notes.push("Without step marks, each recording is one step.".into());
-    }
-    notes.extend(sides.iter().flat_map(|side| side.notes.clone()));
-    notes
 }

@@ -119,7 +119,20 @@ impl Pair {
         if !self.steps.iter().any(is_outrun) {
             return;
         }
+        // The host runs ahead, so the idle time in its steps counts only if that is what changed.
+        let [old, new] = self.sides().map(|steps| steps.time.mean);
+        let late = |gpu: &GpuTime| gpu.busy + gpu.gaps.map_or(0.0, |gaps| gaps.before_launched);
+        let [old_late, new_late] =
+            (self.sides()).map(|steps| steps.gpus.values().map(late).fold(0.0, f64::max));
+        let is_host =
+            (new - old).abs() > (0.1 * old.min(new)).max(1.5 * (new_late - old_late).abs());
         for steps in &mut self.steps {
+            for gpu in steps.gpus.values_mut().filter(|_| !is_host) {
+                if let Some(gaps) = &mut gpu.gaps {
+                    gpu.idle = gaps.before_launched;
+                    gaps.root_sum_square = gaps.between_work_root_sum_square;
+                }
+            }
             let lengths = steps.gpus.values().map(|gpu| gpu.busy + gpu.idle);
             steps.time.mean = lengths.fold(steps.time.mean, f64::max);
             steps.time.quantiles = None;

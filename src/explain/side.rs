@@ -98,6 +98,9 @@ pub(crate) struct Gaps {
     pub(crate) root_sum_square: f64,
     /// The idle time between the recording's first device work and its last, in steps or not.
     pub(crate) between_work: f64,
+    pub(crate) between_work_root_sum_square: f64,
+    /// The idle time right before the work that the steps launched, whenever that ran.
+    pub(crate) before_launched: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

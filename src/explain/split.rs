@@ -9,11 +9,17 @@ use super::pair::Pair;
 use super::part::{Judged, Kind, Part, total};
 use super::{idle, ops};
 
+/// The least change of an outlier, as a share of its work, and the most of it that another may have.
+const OUTLIER_LEAST: f64 = 0.02;
+const OUTLIER_OTHERS: f64 = 1.0 / 3.0;
+
 pub(super) struct Split {
     /// By GPU. Without device time there is one, of the host.
     pub(super) lanes: BTreeMap<Gpu, Lane>,
     /// The lane that stands for the step.
     pub(super) main: Gpu,
+    /// The one GPU whose work changed, where that of the others did not.
+    pub(super) outlier: Option<Gpu>,
 }
 
 pub(super) struct Lane {
@@ -43,6 +49,11 @@ impl Lane {
     pub(super) fn work_change(&self) -> f64 {
         total(self.significant().filter(|part| part.is_work()))
     }
+
+    /// The same with its idle time: how much later it joins the others.
+    fn delay(&self) -> f64 {
+        total(self.significant().filter(|part| !part.is_collective()))
+    }
 }
 
 impl Split {
@@ -52,6 +63,7 @@ impl Split {
             return Self {
                 lanes: [(Gpu::None, Lane::new(host, Gpu::None, pair))].into(),
                 main: Gpu::None,
+                outlier: None,
             };
         }
         let device = ops::parts(pair, Clock::Device);
@@ -63,14 +75,16 @@ impl Split {
         };
         let mut lanes = pair.gpus().into_iter().map(lane).collect();
         // A GPU idles for another's work, and a collective waits for another's work or idle time.
+        let outlier = outlier(&lanes, pair);
         mark_waiting(
             &mut lanes,
             |part| part.kind == Kind::Idle,
-            Lane::work_change,
+            |gpu, lane| match outlier == Some(gpu) {
+                true => lane.delay(),
+                false => lane.work_change(),
+            },
         );
-        mark_waiting(&mut lanes, Part::is_collective, |lane| {
-            total(lane.significant().filter(|part| !part.is_collective()))
-        });
+        mark_waiting(&mut lanes, Part::is_collective, |_, lane| lane.delay());
 
         let weight = |lane: &Lane| {
             let work = lane.parts.iter().filter(|part| part.is_work());
@@ -83,12 +97,29 @@ impl Split {
             a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
         });
         let main = main.map_or(Gpu::None, |(&gpu, _)| gpu);
-        Self { lanes, main }
+        Self {
+            lanes,
+            main,
+            outlier,
+        }
     }
 
     pub(super) fn significant(&self) -> impl Iterator<Item = &Part> {
         self.lanes.values().flat_map(Lane::significant)
     }
+}
+
+fn outlier(lanes: &BTreeMap<Gpu, Lane>, pair: &Pair) -> Option<Gpu> {
+    let on_both = |gpu| (pair.steps.iter()).all(|steps| steps.gpus.contains_key(gpu));
+    let lanes = lanes.iter().filter(|(gpu, _)| on_both(*gpu));
+    let mut lanes = Vec::from_iter(lanes.map(|(&gpu, lane)| (lane.work_change(), gpu, lane)));
+    lanes.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
+    let [(change, gpu, lane), (next, ..), ..] = lanes[..] else {
+        return None;
+    };
+    let work = lane.parts.iter().filter(|part| part.is_work());
+    let work: f64 = work.map(|part| part.before.min(part.after)).sum();
+    (change.abs() > OUTLIER_LEAST * work && next / change <= OUTLIER_OTHERS).then_some(gpu)
 }
 
 fn overlap(pair: &Pair, gpu: Gpu, ops: &[Part]) -> Option<Part> {
@@ -106,9 +137,9 @@ fn overlap(pair: &Pair, gpu: Gpu, ops: &[Part]) -> Option<Part> {
 fn mark_waiting(
     lanes: &mut BTreeMap<Gpu, Lane>,
     can_wait: impl Fn(&Part) -> bool,
-    delay: impl Fn(&Lane) -> f64,
+    delay: impl Fn(Gpu, &Lane) -> f64,
 ) {
-    let delays = Vec::from_iter(lanes.values().map(delay));
+    let delays = Vec::from_iter(lanes.iter().map(|(&gpu, lane)| delay(gpu, lane)));
     for (lane, own) in lanes.values_mut().zip(&delays) {
         let parts = lane.parts.iter_mut();
         for part in parts.filter(|part| part.is_significant() && can_wait(part)) {

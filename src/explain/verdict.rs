@@ -33,6 +33,10 @@ impl Explanation {
                     self.clause(first)
                 )
             }
+            (None, Some(first)) if self.is_real && !has_risen && !self.improvements.is_empty() => {
+                let [best, worst] = [&self.improvements[0], first].map(|part| self.clause(part));
+                format!("{head}: {best}, but {worst}")
+            }
             (None, Some(first)) => {
                 format!("{head}{link} {}{}", self.clause(first), self.others(first))
             }
