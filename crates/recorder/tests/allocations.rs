@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use std::{cell::Cell, thread, time::Duration};
 
 use inferometer_recorder::{
-    self as recorder, EventLog, EventType, Gpu, Launch, Op, Phase, RequestKind, Stage, Step, span,
+    self as recorder, EventLog, EventType, Gpu, Launch, Op, Phase, RequestKind, SlowSteps, Stage,
+    Step, span,
 };
 
 struct Counting;
@@ -76,6 +77,17 @@ fn memory_is_flat_in_events_and_in_threads_that_have_come_and_gone() {
     let log = EventLog::to_writer(std::io::sink()).unwrap();
     assert_eq!(allocations_in(500), 0);
     log.close().unwrap();
+
+    recorder::trace_slow_steps(SlowSteps::default());
+    let allocations_of_steps = |millis: &[u64]| {
+        let before = ALLOCATIONS.get();
+        let step = |&millis| Step::record(Phase::Prefill, 1, Duration::from_millis(millis));
+        millis.iter().for_each(step);
+        ALLOCATIONS.get() - before
+    };
+    allocations_of_steps(&[1; 20]);
+    assert_eq!(allocations_of_steps(&[400, 1, 400]), 0);
+    assert_eq!(recorder::slow::Watch::new().take().len(), 2);
 
     let live_after = |threads: usize| {
         (0..threads).for_each(|_| thread::spawn(move || serve(op, chat, 1)).join().unwrap());

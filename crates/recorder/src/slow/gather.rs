@@ -12,6 +12,9 @@ use crate::registry::{self, Id, Series};
 
 /// How long after a step its tokens are waited for.
 const TOKEN_WAIT: Duration = Duration::from_millis(20);
+const SLACK_NANOS: u64 = 200_000;
+/// Two clocks differ by less than one part in this many.
+const CLOCK_DRIFT: u64 = 2000;
 
 /// A slow step whose events have not been read yet.
 #[derive(Debug)]
@@ -65,15 +68,24 @@ struct Found {
 
 fn find((step_end, step): Timed, newest_first: impl Iterator<Item = Timed>) -> Found {
     let step_start = step_end.saturating_sub(step.sample.nanos);
+    // A step that was timed elsewhere, as an NVTX step is, is recorded a little late and by another
+    // clock, and so seems to start after its first ops.
+    let mut earliest = step_start.saturating_sub(SLACK_NANOS + step.sample.nanos / CLOCK_DRIFT);
     let mut found = Found::default();
     for (end, record) in newest_first {
         found.reaches_start = end <= step_start;
+        let nanos = record.sample.nanos;
+        let (start, is_own) = (end.saturating_sub(nanos), record.thread == step.thread);
+        if is_own && record.slot.id.is_step() && end < step_end {
+            earliest = step_start;
+        }
         // Only one thread's records are sure to be in the order of their ends.
-        if found.reaches_start && record.thread == step.thread {
+        if is_own && found.reaches_start && start < earliest {
             break;
         }
-        let nanos = record.sample.nanos;
-        let overlap = (end.min(step_end)).saturating_sub(end.saturating_sub(nanos).max(step_start));
+        let overlap = (end.min(step_end)).saturating_sub(start.max(step_start));
+        let is_within = end > step_start && overlap >= nanos / 2;
+        let is_early = is_own && record.slot.phase == step.slot.phase && start >= earliest;
         if record.slot.id == Id::INTER_TOKEN {
             // A token may be counted just before its step ends. Of the requests that waited through
             // the step, the one with the shortest gap waited for little else.
@@ -81,8 +93,7 @@ fn find((step_end, step): Timed, newest_first: impl Iterator<Item = Timed>) -> F
                 let each = nanos / u64::from(record.sample.count.max(1));
                 found.token_gap_nanos = Some(found.token_gap_nanos.map_or(each, |g| g.min(each)));
             }
-        } else if end > step_start && end <= step_end && overlap >= nanos / 2 {
-            // A step that was timed elsewhere seems to start a little after its first op.
+        } else if end <= step_end && (is_within || is_early) {
             found.records.push((end, record));
         }
     }
@@ -139,6 +150,8 @@ fn keep_longest(events: &mut Vec<StepEvent>, limit: usize) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use inferometer_model::{BatchClass, Phase};
+
     use super::*;
     use crate::cell::Sample;
 
@@ -156,7 +169,29 @@ mod tests {
 
     /// For a step on thread 0 from 1,000 to 2,000.
     fn found(oldest_first: &[Timed]) -> Found {
-        find(timed(OP, 0, 1000, 2000), oldest_first.iter().rev().copied())
+        let mut step = timed(OP, 0, 1000, 2000);
+        step.1.slot.phase = Phase::Decode;
+        find(step, oldest_first.iter().rev().copied())
+    }
+
+    #[test]
+    fn an_op_of_its_phase_just_before_a_step_is_its_own_unless_another_step_ended_since() {
+        let decode = |id, start, end| {
+            let (end, mut record) = timed(id, 0, start, end);
+            record.slot.phase = Phase::Decode;
+            (end, record)
+        };
+        let found = found(&[
+            decode(OP, 700, 750),
+            decode(Id::step(BatchClass::One), 600, 800),
+            timed(OP, 0, 850, 860),
+            decode(OP, 900, 950),
+            decode(OP, 960, 1001),
+        ]);
+        assert_eq!(
+            Vec::from_iter(found.records.iter().map(|(end, _)| *end)),
+            [1001, 950]
+        );
     }
 
     #[test]
