@@ -306,7 +306,10 @@ fn the_trace_reaches_a_back_end_over_both_protocols_nested_and_at_its_real_time(
         let protocol = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", protocol);
         let exporter = pushing_to(
             &url,
-            &[protocol, ("OTEL_EXPORTER_OTLP_HEADERS", "x-tenant=a")],
+            &[
+                protocol,
+                ("OTEL_EXPORTER_OTLP_HEADERS", "'x-other=b,x-tenant=a'"),
+            ],
         );
         let before = unix_now().as_nanos() as u64;
         work(&exporter, "stall", ON);

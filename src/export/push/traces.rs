@@ -3,13 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use inferometer_model::{printable, slow_step::SlowStep};
+use opentelemetry_http::{HttpClient, HttpError, Response};
 use opentelemetry_otlp::{
     Compression, RetryPolicy, SpanExporter, WithExportConfig, WithHttpConfig, WithTonicConfig,
 };
 use opentelemetry_sdk::trace::SpanExporter as _;
 use percent_encoding::percent_decode_str;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 use tokio::time::{self, Instant};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, metadata::MetadataMap};
@@ -136,7 +138,7 @@ fn exporter(settings: &Settings) -> Result<SpanExporter, SettingError> {
                 _ => opentelemetry_otlp::Protocol::HttpBinary,
             })
             .with_endpoint(url)
-            .with_http_client(client)
+            .with_http_client(OwnHeaders(client))
             .with_timeout(timeout)
             .with_retry_policy(retries);
         if settings.gzip {
@@ -145,6 +147,28 @@ fn exporter(settings: &Settings) -> Result<SpanExporter, SettingError> {
         builder.build()
     };
     built.map_err(|cause| settings.endpoint.error(settings.redact(&cause.to_string())))
+}
+
+/// Sends its client's headers in place of those that the crate has read from the variables, in
+/// which it leaves quotes.
+#[derive(Debug)]
+struct OwnHeaders(reqwest::Client);
+
+#[tonic::async_trait]
+impl HttpClient for OwnHeaders {
+    async fn send_bytes(
+        &self,
+        mut request: opentelemetry_http::Request<Bytes>,
+    ) -> Result<Response<Bytes>, HttpError> {
+        let mut given = std::mem::take(request.headers_mut());
+        for name in [CONTENT_TYPE, CONTENT_ENCODING] {
+            let value = given.remove(&name);
+            request
+                .headers_mut()
+                .extend(value.map(|value| (name, value)));
+        }
+        self.0.send_bytes(request).await
+    }
 }
 
 /// With the user and password of the URL, which the crate would not send.
