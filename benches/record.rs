@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
-use inferometer_recorder::{self as recorder, EventType, Gpu, Op, span};
+use inferometer_recorder::{self as recorder, EventType, Gpu, Op, Phase, SlowSteps, Step, span};
 use opentelemetry::{KeyValue, metrics::MeterProvider};
 use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
 
@@ -178,13 +178,35 @@ fn main() -> ExitCode {
         case("the loop alone", 1, inputs, |_| ()),
     ]);
     recorder::enable();
+
+    // Neither can be switched off again, so each group has the floor of its own moment beside it.
+    let a_span = |_: &Input| drop(op.start());
+    let a_step = |_: &Input| drop(Step::start(Phase::Decode, 1));
+    let floor = |_: &Input| _ = black_box((clock.raw(), clock.raw()));
+    measure([
+        case("a span, slow-step traces off", 1, inputs, a_span),
+        case("a step, slow-step traces off", 1, inputs, a_step),
+        case("two raw clock reads, beside those", 1, inputs, floor),
+    ]);
     recorder::keep_recent_ops();
     measure([case(
         "a whole span, kept among recent ops",
         1,
         inputs,
-        |_| drop(op.start()),
+        a_span,
     )]);
+    recorder::trace_slow_steps(SlowSteps::default());
+    measure([
+        case("a span, slow-step traces on", 1, inputs, a_span),
+        case(
+            "a span, slow-step traces on, two threads",
+            2,
+            inputs,
+            a_span,
+        ),
+        case("a step, slow-step traces on", 1, inputs, a_step),
+        case("two raw clock reads, beside these", 1, inputs, floor),
+    ]);
 
     println!();
     let met = [

@@ -43,6 +43,9 @@ fn run(options: &Options) -> Result<()> {
             .with_version(env!("CARGO_PKG_VERSION"))
             .with_model(&checkpoint.name()),
     );
+    if options.slow_steps {
+        recorder::trace_slow_steps(recorder::SlowSteps::default());
+    }
     let signals = Signals::new([SIGUSR1])?;
     let exporter = if options.send {
         recorder::start();
@@ -64,7 +67,8 @@ fn run(options: &Options) -> Result<()> {
         eprintln!("--nvtx has no effect outside a profiler such as `nsys profile`");
     }
     let processor = options.processor()?;
-    let engine = checkpoint.load(Ops::new(processor.clone(), slowdown.clone()))?;
+    let ops = Ops::new(processor.clone(), slowdown.clone());
+    let engine = checkpoint.load(ops.stalling_every(options.stall_every))?;
 
     // Not caught until now, so that Ctrl-C ends a download at once.
     signals.add_signal(SIGINT)?;

@@ -4,13 +4,15 @@ use std::cell::Cell;
 use std::fmt;
 use std::hint::black_box;
 use std::num::NonZeroUsize;
-use std::rc::Rc;
+use std::{rc::Rc, thread, time::Duration};
 
 use candle_core::{Device, Result, Tensor};
 use clap::ValueEnum;
 use inferometer_recorder::{EventType, Op};
 
 use crate::processor::Processor;
+
+const STALL: Duration = Duration::from_secs(1);
 
 /// The ops of a forward pass. Layers share them, so series do not grow with the model's depth.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -45,6 +47,8 @@ pub struct Ops {
     upload: Op,
     download: Op,
     slowdown: Option<Slowdown>,
+    stall_every: Option<NonZeroUsize>,
+    steps: Cell<usize>,
 }
 
 impl Ops {
@@ -59,7 +63,25 @@ impl Ops {
             download: processor.op("download_token", EventType::D2h),
             processor,
             slowdown,
+            stall_every: None,
+            steps: Cell::new(0),
         }
+    }
+
+    /// The same with `lm_head`, which runs once a step, stalled in one of that many steps.
+    pub fn stalling_every(self, stall_every: Option<NonZeroUsize>) -> Self {
+        Self {
+            stall_every,
+            ..self
+        }
+    }
+
+    fn is_due_to_stall(&self, name: OpName) -> bool {
+        let every = self.stall_every.filter(|_| name == OpName::LmHead);
+        every.is_some_and(|every| {
+            self.steps.update(|steps| (steps + 1) % every);
+            self.steps.get() == 0
+        })
     }
 
     pub fn upload(&self, input: Tensor) -> Result<Tensor> {
@@ -75,6 +97,9 @@ impl Ops {
     pub fn run<T>(&self, name: OpName, work: impl Fn() -> Result<T>) -> Result<T> {
         let runs = self.slowdown.as_ref().map_or(1, |slow| slow.runs(name));
         self.processor.time(self.handles[name as usize], None, || {
+            if self.is_due_to_stall(name) {
+                thread::sleep(STALL);
+            }
             for _ in 1..runs {
                 black_box(work()?);
             }
@@ -133,6 +158,14 @@ mod tests {
         };
         ops.run(name, count).unwrap();
         runs.get()
+    }
+
+    #[test]
+    fn every_third_step_stalls_and_only_in_lm_head() {
+        let ops = Ops::new(Processor::cpu(), None).stalling_every(NonZeroUsize::new(3));
+        let step =
+            |_: &usize| !ops.is_due_to_stall(OpName::Rope) && ops.is_due_to_stall(OpName::LmHead);
+        assert_eq!(Vec::from_iter((1..=7).filter(step)), [3, 6]);
     }
 
     #[test]

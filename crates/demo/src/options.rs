@@ -67,6 +67,14 @@ pub struct Options {
     /// How many times the slowed op does its work
     #[arg(long, value_name = "N", default_value = "4", requires = "slow_op")]
     pub slow_factor: NonZeroUsize,
+
+    /// Trace steps that are far slower than usual; /slow-steps lists them
+    #[arg(long)]
+    pub slow_steps: bool,
+
+    /// Stall lm_head for a second in every Nth step, to try --slow-steps
+    #[arg(long, value_name = "N")]
+    pub stall_every: Option<NonZeroUsize>,
 }
 
 impl Options {
