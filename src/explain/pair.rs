@@ -114,8 +114,12 @@ impl Pair {
 
     /// A step that launches a graph ends long before its work does.
     fn include_late_work(&mut self) {
-        let is_outrun =
-            |steps: &Steps| (steps.gpus.values()).any(|gpu| gpu.busy > OUTRUN * steps.time.mean);
+        let is_outrun = |steps: &Steps| {
+            // In a fleet, a GPU with time to spare in its own pods' steps is only a slow pod's.
+            let gpus = steps.gpus.values();
+            (gpus.filter(|gpu| gpu.gaps.is_some() || gpu.idle == 0.0))
+                .any(|gpu| gpu.busy > OUTRUN * steps.time.mean)
+        };
         if !self.steps.iter().any(is_outrun) {
             return;
         }

@@ -20,7 +20,7 @@ _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _given_ports: set[int] = set()
 
 
-def get(url: str) -> str:
+def get(url: str | urllib.request.Request) -> str:
     with _opener.open(url, timeout=30) as response:
         body: bytes = response.read()
     return body.decode()

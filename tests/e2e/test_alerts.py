@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -41,8 +42,8 @@ class Webhook(HTTPServer):
         self.alerts = []
 
     def page(self, text):
-        """The first notification of a regression whose summary has the text."""
-        for alert in self.alerts:
+        """The latest notification of a regression whose summary has the text."""
+        for alert in reversed(self.alerts):
             if alert["labels"]["alertname"] == ALERT and text in alert["annotations"]["summary"]:
                 return alert
         return None
@@ -77,6 +78,7 @@ class RulingPrometheus(Backend):
             f"--config.file={config}",
             f"--storage.tsdb.path={launcher.path('prometheus-data')}",
             f"--web.listen-address={address}",
+            f"--web.external-url={self.url}",
             "--rules.alert.resend-delay=1s",
         )
         self.program.wait_until_ready(f"{self.url}/-/ready")
@@ -122,7 +124,9 @@ def demo(own_launcher):
     return Demo(own_launcher, *flags, *slowdown, env={"RAYON_NUM_THREADS": "1"})
 
 
-def test_a_slowed_op_is_named_in_the_page(own_launcher, demo, alertmanager, webhook):
+def test_a_slowed_op_is_named_in_the_page_and_by_its_command(
+    own_launcher, demo, alertmanager, webhook
+):
     prometheus = RulingPrometheus(own_launcher, demo.address, alertmanager)
     baselines = "inferometer:op_seconds:baseline and on () inferometer:token_latency:slow"
     prometheus.program.wait_for("baselines", lambda: prometheus.query(baselines), timeout=120)
@@ -138,6 +142,16 @@ def test_a_slowed_op_is_named_in_the_page(own_launcher, demo, alertmanager, webh
     assert page["labels"]["severity"] == "critical"
     assert prometheus.value("inferometer:token_latency:ratio") > 1.5
     assert "Evaluating rule failed" not in prometheus.program.log()
+
+    def cause():
+        """A neighbour's burst can drown the five seconds of one page, so the latest is taken."""
+        command = webhook.page(named)["annotations"]["description"].partition("run: ")[2]
+        pasted = subprocess.run(["sh", "-c", f"{command} --format=json"], capture_output=True)
+        assert pasted.returncode == 0, pasted.stderr
+        return json.loads(pasted.stdout)["causes"][:1]
+
+    [first] = prometheus.program.wait_for("a cause from the page's command", cause, timeout=30)
+    assert first["op"] == SLOW_OP
 
 
 def test_each_alert_points_to_its_own_runbook():

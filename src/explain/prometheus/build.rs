@@ -7,6 +7,7 @@ use inferometer_model::{Clock, Gpu, Phase};
 use super::api::{Labels, Series};
 use super::level::level_noise;
 use super::measure::{Measured, Timed};
+use super::pods;
 use super::slices::Slices;
 use crate::explain::side::{Calls, GpuTime, Op, OpId, Requests, Sensors, Side, Steps, Unit};
 
@@ -53,8 +54,22 @@ pub(super) fn sides(both: [Measured; 2]) -> Result<[Side; 2], String> {
         steps_per_gpu: has_steps && both.iter().any(has_steps_per_gpu),
         between_tokens: all(|side| !side.between_tokens.counts.is_empty()),
     };
+    let straggler = pods::straggler(both.each_ref().map(|side| &side.steps));
     let mut sides = both.map(|measured| side(measured, reading));
     level_noise(&mut sides);
+
+    let current = &mut sides[1];
+    current.notes.extend(straggler);
+    let is_partly_fed =
+        |steps: &Steps| (steps.gpus.values()).any(|gpu| gpu.steps < 0.9 * steps.time.count);
+    if reading.steps_per_gpu {
+        let note = "A pod's steps overlap, so each of its GPUs is taken to mark its own.";
+        current.notes.push(note.into());
+    } else if current.phases.values().any(is_partly_fed) {
+        let note = "Pods differ in their GPUs. An op's time is per step of the pods that use its \
+                    GPU, and moves the service's mean by only their share.";
+        current.notes.push(note.into());
+    }
     Ok(sides)
 }
 
@@ -192,6 +207,7 @@ fn steps(measured: &Measured, reading: Reading, wanted: Phase) -> Option<Steps> 
             .map(|(sequences, sized)| sequences / sized),
         ops,
         gpus,
+        ..Steps::default()
     })
 }
 

@@ -5,6 +5,7 @@ mod build;
 mod level;
 mod measure;
 mod plan;
+mod pods;
 mod promql;
 mod selector;
 mod slices;

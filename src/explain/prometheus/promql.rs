@@ -83,14 +83,14 @@ impl Scope {
         self.pulses.contains(&metric)
     }
 
-    /// Has a value for each slice in which any work was counted.
+    /// Has a value for each slice in which any work was counted, or a series of it began.
     pub(super) fn activity(&self, slice: i64) -> String {
         let has_others = self.pulses.len() > 1;
         let each = (PULSES.into_iter())
             .filter(|&pulse| !(has_others && *pulse == catalogue::OP_DURATION))
             .map(|pulse| {
                 let [now, before] = self.ends(Counter::Count(pulse), slice);
-                format!("count({now} - {before} > 0)")
+                format!("count({now} - {before} > 0) or count({now} unless {before})")
             });
         Vec::from_iter(each).join(" or ")
     }

@@ -1,0 +1,241 @@
+"""`inferometer explain --prometheus` against real servers, with written series and the demo."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import time
+
+import pytest
+from backends import Backend, VictoriaMetrics
+from exporters import Demo
+from history import History, Pod
+from programs import free_address
+from test_alerts import ROOT, SHAPE, SLOW_OP
+from test_security import HASH, PASSWORD, secrets  # noqa: F401
+
+ODD_NAME = """a"} or {b='$(c)\\ é"""
+
+
+def run(url, *flags, **env):
+    command = ["inferometer", "explain", f"--prometheus={url}", *flags]
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env})
+
+
+def explain(url, *flags, **env):
+    result = run(url, "--format=json", *flags, **env)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def refusal(url, *flags, **env):
+    result = run(url, *flags, **env)
+    assert result.returncode == 1, result.stdout + result.stderr
+    return result.stderr
+
+
+def causes(explanation):
+    return [(cause["op"], cause["change_seconds_per_step"]) for cause in explanation["causes"]]
+
+
+def about(seconds):
+    return pytest.approx(seconds, rel=0.1)
+
+
+def slower(since, op="rms_norm", seconds=0.002, gpus=range(8)):
+    return lambda age, gpu: {op: seconds} if age < since and gpu in gpus else {}
+
+
+@pytest.fixture(scope="module")
+def history():
+    history = History(int(time.time()))
+    for pod in [
+        Pod("steady", "a"),
+        Pod("steady", "restarts", restart=150),
+        Pod("steady", "leaves", last=120),
+        Pod("steady", "found-late", first=180, earlier_steps=1e6),
+        # GPU 0 works for three pods, GPU 1 for one, and a pod with GPUs 2 and 3 is added.
+        Pod("fleet", "a", added=slower(420)),
+        Pod("fleet", "b", added=slower(420), restart=150),
+        Pod("fleet", "c", added=slower(420), gpus=[0, 1], steps_per_second=10),
+        Pod("fleet", "d", added=slower(420), gpus=[2, 3], first=1200),
+        Pod("hot", "hot", gpus=[0, 1, 2, 3], added=slower(420, "gemm", 0.004, gpus=[3])),
+        # One card a pod, and one pod has become much slower than the others.
+        Pod("one-pod", "a"),
+        Pod("one-pod", "b", gpus=[1]),
+        Pod("one-pod", "c", gpus=[2], added=slower(420, "gemm", 0.012)),
+        Pod("ranks", "a", gpus=[0, 1, 2, 3], marks_steps_per_gpu=True, added=slower(420)),
+        Pod("new-op", "a", added=slower(300, "dequantize")),
+        Pod("canary", "a"),
+        Pod("canary", "b", version="2", first=900, steps_per_second=5, added=slower(3600)),
+        Pod("rollout", "a", last=1800),
+        Pod("rollout", "b", version="2", first=1800, added=slower(3600)),
+        Pod("young", "a", first=540, added=slower(240)),
+        Pod("long-slow", "a", added=slower(2400)),
+        Pod(ODD_NAME, "a", added=slower(420)),
+    ]:
+        history.add(pod)
+    card = 'inferometer_gpu_throttled{{gpu="3",gpu_uuid="{}",reason="{}"}}'
+    history.add_gauge(card.format("hot-3", "thermal"), lambda age: int(age < 420))
+    history.add_gauge(card.format("another-node", "power_brake"), lambda age: int(age < 420))
+    history.add_requests("spans", lambda age: {"queue": 0.9 if age < 420 else 0.1, "decode": 2})
+    history.add_gauge(
+        'inferometer:token_latency:baseline_end{service_name="long-slow"}',
+        lambda age: history.end - max(age + 600, 3000),
+    )
+    return history
+
+
+@pytest.fixture(scope="module", params=["prometheus", "victoria_metrics"])
+def url(request, launcher, history):
+    return getattr(history, request.param)(launcher).url
+
+
+@pytest.fixture
+def ask(url, history):
+    return lambda service, *flags: explain(
+        url, f"--service={service}", f"--current-end={history.end}", *flags
+    )
+
+
+def test_steady_windows_have_no_cause_though_pods_come_go_and_restart(url, history, ask):
+    assert causes(ask("steady")) == []
+    for age in range(0, 2400, 300):
+        flags = ["--service=steady", "--window=5m", f"--current-end={history.end - age}"]
+        assert causes(explain(url, *flags)) == []
+
+
+@pytest.mark.parametrize(
+    ("service", "gpus"), [("fleet", 4), ("ranks", 4), ("young", 1), ("long-slow", 1), (ODD_NAME, 1)]
+)
+def test_the_slowed_kernel_is_the_cause_on_each_gpu_with_its_size(ask, service, gpus):
+    assert causes(ask(service)) == [("rms_norm", about(0.002))] * gpus
+
+
+def test_a_new_op_counts_from_its_first_sample(ask):
+    # Without the first of its 20 samples it would be 5% short.
+    assert causes(ask("new-op")) == [("dequantize", pytest.approx(0.002, rel=0.001))]
+
+
+def test_one_slow_pod_moves_the_mean_step_by_its_share(ask):
+    explanation = ask("one-pod")
+    assert causes(explanation) == [("gemm", about(0.012))]
+    assert explanation["change_seconds_per_step"] == about(0.012 / 3)
+    assert "--match=k8s_pod_name=c looks at it alone" in json.dumps(explanation)
+    assert "alone" not in json.dumps([ask("fleet"), ask("steady")])
+
+
+def test_a_throttled_card_is_named_and_another_nodes_is_not(ask):
+    explanation = ask("hot")
+    assert causes(explanation)[0] == ("gemm", about(0.004))
+    assert str(explanation["causes"][0]["gpu"]) == "3"
+    assert "thermal" in json.dumps(explanation)
+    assert "brake" not in json.dumps(explanation)
+
+
+@pytest.mark.parametrize("service", ["canary", "rollout"])
+def test_two_versions_are_compared_side_by_side_or_one_after_the_other(ask, service):
+    for flags in (["--base-version=1", "--current-version=2"], ["--current-version=2"]):
+        assert causes(ask(service, *flags)) == [("rms_norm", about(0.002))]
+
+
+def test_with_only_request_spans_the_stage_is_named(ask):
+    assert causes(ask("spans")) == [("queue", about(0.8))]
+
+
+def test_a_matcher_narrows_both_sides(ask):
+    assert causes(ask("canary", "--match=k8s_pod_name=a")) == []
+
+
+def test_a_baseline_other_than_the_usual_is_stated(ask):
+    assert "has too little data" in json.dumps(ask("young"))
+    assert "the alert's baseline" in json.dumps(ask("long-slow"))
+
+
+def test_a_refusal_says_what_exists_and_which_flag_to_give(url, history):
+    listed = refusal(url).partition("give one of ")[2].strip().split(", ")
+    assert {shlex.split(flag)[0] for flag in listed} >= {"--service=hot", f"--service={ODD_NAME}"}
+    assert "--service=steady" in refusal(url, "--service=stedy")
+    assert '"1", "2"' in refusal(url, "--service=canary", "--base-version=v1")
+
+    empty = refusal(url, "--service=young", "--base-end=2h")
+    assert "no work in the base window" in empty
+    assert "give a --base-end in that time" in empty
+
+
+def test_the_servers_own_message_is_shown(url):
+    assert "missing closing )" in refusal(url, "--match=k8s_pod_name=~(")
+
+
+def test_behind_tls_a_client_certificate_a_password_and_a_prefix(launcher, history, secrets):  # noqa: F811
+    web, address = launcher.path("web.yml"), free_address()
+    tls = {
+        "cert_file": f"{secrets}/exporter.crt",
+        "key_file": f"{secrets}/exporter.key",
+        "client_ca_file": f"{secrets}/ca.crt",
+        "client_auth_type": "RequireAndVerifyClientCert",
+    }
+    web.write_text(json.dumps({"tls_server_config": tls, "basic_auth_users": {"ada": HASH}}))
+    flags = [f"--web.config.file={web}", "--web.route-prefix=/metrics/eu"]
+    history.start_prometheus(launcher, address, *flags).wait_for_line(".*Server is ready.*")
+
+    url, trust = f"https://{address}/metrics/eu", f"--ca-file={secrets}/ca.crt"
+    known = [trust, f"--cert-file={secrets}/client.crt", f"--key-file={secrets}/client.key"]
+    question = ["--user=ada", "--service=young", f"--current-end={history.end}"]
+    explanation = explain(url, *known, *question, INFEROMETER_PASSWORD=PASSWORD)
+    assert causes(explanation) == [("rms_norm", about(0.002))]
+
+    assert "--ca-file" in refusal(url)
+    assert "--cert-file" in refusal(url, trust)
+    assert "--user" in refusal(url, *known)
+    assert "check the name" in refusal(url, *known, *question, INFEROMETER_PASSWORD="wrong")
+
+
+class ScrapingPrometheus(Backend):
+    """Has a job for each form in which histograms can be kept."""
+
+    JOBS = (
+        {"job_name": "native"},
+        {"job_name": "both", "always_scrape_classic_histograms": True},
+        {"job_name": "classic", "scrape_protocols": ["PrometheusText0.0.4"]},
+    )
+
+    def __init__(self, launcher, target):
+        jobs = [job | {"static_configs": [{"targets": [target]}]} for job in self.JOBS]
+        config, address = launcher.path("prometheus.yml"), free_address()
+        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}))
+        self.url = f"http://{address}"
+        self.program = launcher.start(
+            "prometheus",
+            f"--config.file={config}",
+            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
+            f"--web.listen-address={address}",
+            "--enable-feature=native-histograms",
+        )
+        self.program.wait_until_ready(f"{self.url}/-/ready")
+
+
+def test_the_demos_slowed_op_is_named_however_its_histograms_are_stored(own_launcher):
+    model = own_launcher.path("model")
+    model.mkdir()
+    tiny = json.loads((ROOT / "crates/demo/tests/tiny/config.json").read_text())
+    (model / "config.json").write_text(json.dumps(tiny | SHAPE))
+    victoria = VictoriaMetrics(own_launcher)
+    demo = Demo(
+        own_launcher,
+        *["--random-weights", f"--model={model}", f"--slow-op={SLOW_OP}", "--slow-factor=24"],
+        env={"RAYON_NUM_THREADS": "1", "OTEL_METRIC_EXPORT_INTERVAL": "1000"}
+        | dict(victoria.push_settings()),
+    )
+    prometheus = ScrapingPrometheus(own_launcher, demo.address)
+    prometheus.wait_for("count(count_over_time(up[1m]) >= 8) == 3")
+    demo.program.send(signal.SIGUSR1)
+    time.sleep(8)
+    victoria.wait_for_push()
+    assert not prometheus.query('inferometer_step_duration_seconds_count{job="native"}')
+
+    # With only the URL, it finds the service and makes do with the seconds that there are.
+    routes = [(prometheus.url, f"--match=job={job['job_name']}") for job in prometheus.JOBS]
+    for route in [*routes, (prometheus.url,), (victoria.url,)]:
+        assert causes(explain(*route, "--phase=decode"))[0][0] == SLOW_OP, route
