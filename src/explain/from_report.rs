@@ -149,9 +149,6 @@ fn add_ops(report: &Report, phase: Phase, share: f64, steps: &mut Steps) -> BTre
             sum.add(&op);
         }
     }
-    for (id, op) in steps.ops.iter_mut().filter(|_| is_recording) {
-        op.recorded_calls = recorded_calls.get(id).copied();
-    }
     // A report has no phase on its transfers, so each phase gets bytes by its part of the calls.
     for row in &report.transfers {
         let id = OpId::from(&row.labels);
@@ -159,6 +156,9 @@ fn add_ops(report: &Report, phase: Phase, share: f64, steps: &mut Steps) -> BTre
             let part = op.calls.count / recorded_calls[&id];
             *op.bytes.entry(memory).or_default() += row.bytes as f64 * part;
         }
+    }
+    if is_recording {
+        steps.recorded_calls = recorded_calls;
     }
     busy
 }

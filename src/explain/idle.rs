@@ -49,26 +49,27 @@ fn exceeds_noise(pair: &Pair, [base, current]: [&GpuTime; 2], net: f64, sign: f6
         return net > of_step + noise::drift(Clock::Host) * least;
     };
     let backgrounds = Clock::ALL.iter();
-    let backgrounds = backgrounds.filter_map(|&clock| Background::of(pair.sides(), clock));
-    let Background { jitter, shift } = backgrounds
-        .reduce(|a, b| Background {
-            jitter: a.jitter.max(b.jitter),
-            shift: a.shift.max(b.shift),
-        })
-        .unwrap_or(Background::UNKNOWN);
+    let (jitter, shift) = (backgrounds.filter_map(|&clock| Background::of(pair.sides(), clock)))
+        .map(|of| (of.jitter, of.shift))
+        .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+        .unwrap_or((Background::UNKNOWN.jitter, Background::UNKNOWN.shift));
     // A stall is itself a long gap, so the side with less idle time shows what is usual.
-    let usual = if sign > 0.0 { gaps.0 } else { gaps.1 };
+    let (usual, counts) = match sign > 0.0 {
+        true => (gaps.0, base.steps / current.steps),
+        false => (gaps.1, current.steps / base.steps),
+    };
     let noise = |idle: f64, root_sum_square: f64| {
-        let error = jitter.clamp(0.01, 0.1) * 2f64.sqrt() * root_sum_square;
+        let error = jitter.clamp(0.01, 0.1) * (1.0 + counts).sqrt() * root_sum_square;
         Z * error + (0.025 + shift.min(0.05)) * idle + LEAST * step
     };
     let in_steps = noise(least, usual.root_sum_square);
     let between = noise(usual.between_work, usual.between_work_root_sum_square);
     // Idle time before a step's first work or after its last moves with the mark's own ends, so
     // the time between work must agree, unless the step has clearly changed.
-    let between_work = (gaps.1.between_work - gaps.0.between_work) * sign;
+    let for_less_work = (current.idle - base.idle).abs() - net;
+    let between_work = (gaps.1.between_work - gaps.0.between_work) * sign - for_less_work;
     net > in_steps && (between_work > in_steps / 2.0 || net > of_step)
-        || net.min(between_work) > between
+        || base.steps == current.steps && net.min(between_work) > between
 }
 
 /// The host op whose own time changed by about `change`. `work` is how much the GPU's own work

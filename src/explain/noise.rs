@@ -10,6 +10,8 @@ pub(super) const Z: f64 = 4.0;
 const JITTER: f64 = 0.055;
 /// Fewer ops than this show nothing of how a pair of runs differs.
 const MIN_OPS: usize = 8;
+/// A change of less than this share of a step is minor.
+const MINOR: f64 = 0.02;
 /// What a call's time gains or loses in a file that keeps whole microseconds.
 const ROUNDING: f64 = 0.2e-6;
 
@@ -21,6 +23,14 @@ pub(super) fn drift(clock: Clock) -> f64 {
     }
 }
 
+/// The same for a change that no one op shows, and that must therefore be clearer.
+pub(super) fn drift_of_all(clock: Clock) -> f64 {
+    match clock {
+        Clock::Device => 0.065,
+        _ => 0.25,
+    }
+}
+
 /// How the two runs differ throughout, as most of their ops show it.
 #[derive(Clone, Copy)]
 pub(super) struct Background {
@@ -28,13 +38,26 @@ pub(super) struct Background {
     pub(super) jitter: f64,
     /// The relative change that is common to all.
     pub(super) shift: f64,
+    /// How far an op's change lies from that, however many calls it has.
+    scatter: f64,
 }
 
 impl Background {
     pub(super) const UNKNOWN: Self = Self {
         jitter: JITTER,
         shift: 0.02,
+        scatter: 0.05,
     };
+
+    /// The drift of an op whose change is `share` of a step. On a host, what else is in the caches
+    /// can double a short op for a whole run.
+    pub(super) fn drift(self, clock: Clock, share: f64) -> f64 {
+        match clock {
+            Clock::Device => drift(clock),
+            _ if share < MINOR => drift(clock) + (self.shift + 3.0 * self.scatter).exp_m1(),
+            _ => drift(clock) + self.shift.min(0.25),
+        }
+    }
 
     pub(super) fn of([base, current]: [&Steps; 2], clock: Clock) -> Option<Self> {
         let pairs = (base.ops.iter().filter(|(id, _)| id.clock == clock))
@@ -51,6 +74,10 @@ impl Background {
         Some(Self {
             jitter: quantile(scores, 0.75) * 1.2,
             shift: shift.abs(),
+            scatter: quantile(
+                changes.iter().map(|(change, _)| (change - shift).abs()),
+                0.75,
+            ),
         })
     }
 }
@@ -84,7 +111,7 @@ pub(super) fn of_mean(calls: [&Calls; 2], clock: Clock) -> f64 {
     Z * error + drift(clock) * calls[0].mean.min(calls[1].mean)
 }
 
-/// The same of one call's own time.
+/// The same of one call's own time, drift apart.
 pub(super) fn of_call(ops: [&Op; 2], clock: Clock, background: Background) -> f64 {
     let calls = ops.map(|op| &op.calls);
     let least = |of: fn(&Op) -> f64| of(ops[0]).min(of(ops[1]));
@@ -107,7 +134,7 @@ pub(super) fn of_call(ops: [&Op; 2], clock: Clock, background: Background) -> f6
     };
     // Calls of one length all round the same way, so this error shrinks only so far.
     let of_rounding = rounding * error(calls).clamp(0.7, 1.5);
-    Z * of_own.hypot(of_nested).hypot(of_rounding) + drift(clock) * own
+    Z * of_own.hypot(of_nested).hypot(of_rounding)
 }
 
 fn error_of_mean(calls: [&Calls; 2], jitter: f64) -> f64 {

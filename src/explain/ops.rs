@@ -7,7 +7,7 @@ use inferometer_model::{Clock, Gpu};
 use super::noise::{self, Background, Z};
 use super::pair::Pair;
 use super::part::{CallChange, How, Judged, Kind, Part};
-use super::side::{Op, OpId};
+use super::side::{Op, OpId, Steps};
 
 /// A part for each op that `clock` timed, on either side.
 pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
@@ -15,22 +15,24 @@ pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
     let ids = pair.steps.iter().flat_map(|steps| steps.ops.keys());
     let ids = BTreeSet::from_iter(ids.filter(|id| id.clock == clock));
     let part = |id: &OpId| {
-        let sides = pair.sides().map(|steps| {
-            let gpu = steps.gpus.get(&id.gpu).filter(|_| clock == Clock::Device);
-            let op = steps.ops.get(id).filter(|op| op.calls.count > 0.0);
-            (op, gpu.map_or(steps.time.count, |gpu| gpu.steps))
-        });
         let kind = match pair.is_stages {
             true => Kind::Stage,
             false => Kind::Op(id.event_type, clock),
         };
-        compare(id, kind, sides, background)
+        compare(id, kind, pair.sides(), background)
     };
     ids.into_iter().map(part).collect()
 }
 
-/// Each side is an op, if it ran, and a count of steps.
-fn compare(id: &OpId, kind: Kind, sides: [(Option<&Op>, f64); 2], background: Background) -> Part {
+fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) -> Part {
+    let sides = steps.map(|steps| {
+        let gpu = steps
+            .gpus
+            .get(&id.gpu)
+            .filter(|_| id.clock == Clock::Device);
+        let op = steps.ops.get(id).filter(|op| op.calls.count > 0.0);
+        (op, gpu.map_or(steps.time.count, |gpu| gpu.steps))
+    });
     let per_step = |of: fn(&Op) -> f64| sides.map(|(op, steps)| op.map_or(0.0, of) / steps);
     let mut part = Part::new(&id.name, kind, id.gpu, per_step(|op| op.own_seconds));
     let [before, after] = per_step(|op| op.calls.count);
@@ -40,13 +42,16 @@ fn compare(id: &OpId, kind: Kind, sides: [(Option<&Op>, f64); 2], background: Ba
     let (slower, more, is_slower) = match ops {
         [Some(a), Some(b)] => {
             let (old, new) = (part.before / before, part.after / after);
-            let is_slower = (new - old).abs() > noise::of_call([a, b], id.clock, background);
+            let share = part.change.abs() / steps[0].time.mean.min(steps[1].time.mean);
+            let drift = background.drift(id.clock, share);
+            let noise = noise::of_call([a, b], id.clock, background) + drift * old.min(new);
+            let is_slower = (new - old).abs() > noise;
             let more = (after - before) * old.midpoint(new);
             (part.change - more, more, is_slower)
         }
         _ => (0.0, part.change, false),
     };
-    let recorded = ops.map(|op| op.and_then(|op| op.recorded_calls));
+    let recorded = steps.map(|steps| steps.recorded_calls.get(id));
     let counts = sides.map(|(op, steps)| (op.map_or(0.0, |op| op.calls.count), steps));
     // The same calls, of which some fell on the other side of a step's end.
     let has_only_moved =
@@ -102,7 +107,7 @@ pub(super) fn spread(parts: &[Part], gpu: Gpu, steps: f64) -> Option<Part> {
             / (calls * steps).max(1.0)
     };
     let least = sum.before.min(sum.after);
-    let noise = Z * quiet().map(variance).sum::<f64>().sqrt() + 1.5 * noise::drift(clock) * least;
+    let noise = Z * quiet().map(variance).sum::<f64>().sqrt() + noise::drift_of_all(clock) * least;
     // One erratic op may make the sum, so most of the ops must have moved with it.
     let ratios = quiet().filter(|part| part.before > 0.0 && part.after > 0.0);
     let ratios = Vec::from_iter(ratios.map(|part| (part.after / part.before).ln()));

@@ -29,6 +29,8 @@ pub(crate) struct Steps {
     pub(crate) ops: BTreeMap<OpId, Op>,
     /// A GPU that has ops and no entry here is busy for their sum, and idle for the rest of a step.
     pub(crate) gpus: BTreeMap<Gpu, GpuTime>,
+    /// In a recording, each op's calls in every phase and outside steps.
+    pub(crate) recorded_calls: BTreeMap<OpId, f64>,
 }
 
 /// What counts as a step.
@@ -73,8 +75,6 @@ pub(crate) struct Op {
     pub(crate) bytes: BTreeMap<Memory, f64>,
     /// How much its own time per step differs from run to run, as a standard deviation.
     pub(crate) noise: Option<f64>,
-    /// In a recording, its calls in every phase and outside steps.
-    pub(crate) recorded_calls: Option<f64>,
 }
 
 /// One GPU in the steps of one phase. Times are for each step.
@@ -150,11 +150,10 @@ impl Calls {
 
 impl Op {
     pub(crate) fn add(&mut self, more: &Self) {
-        let sum = |a: Option<f64>, b| a.into_iter().chain(b).reduce(|a, b| a + b);
         self.calls.add(&more.calls);
         self.own_seconds += more.own_seconds;
-        self.noise = sum(self.noise, more.noise);
-        self.recorded_calls = sum(self.recorded_calls, more.recorded_calls);
+        self.noise = self.noise.into_iter().chain(more.noise).reduce(f64::hypot);
+
         for (&memory, bytes) in &more.bytes {
             *self.bytes.entry(memory).or_default() += bytes;
         }

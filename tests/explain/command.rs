@@ -136,3 +136,21 @@ fn the_table_opens_with_the_verdict_fits_the_width_and_keeps_names_as_text() {
     );
     assert!(!text.contains('\u{1b}') && text.contains("wipe"), "{text}");
 }
+
+#[test]
+fn in_a_live_report_the_device_is_blamed_and_not_the_host_span_around_it() {
+    let side = |kernel: f64| {
+        let row = |op: &str, clock: &str, mean: f64| {
+            let gpu = if clock == "device" { "0" } else { "none" };
+            json!({"op": op, "event_type": "op", "gpu": gpu, "clock": clock, "phase": "decode",
+                "count": 500, "total_seconds": mean * 500.0, "self_seconds": mean * 500.0,
+                "mean_seconds": mean, "stddev_seconds": mean / 20.0, "min_seconds": mean * 0.9,
+                "p50_seconds": mean, "p95_seconds": mean * 1.1, "p99_seconds": mean * 1.1,
+                "max_seconds": mean * 1.2})
+        };
+        json!({"inferometer_report": 1, "steps": [row("", "host", kernel + 0.002)],
+            "ops": [row("forward", "host", kernel + 0.001), row("mlp", "device", kernel)]})
+    };
+    let found = explain(&side(0.008), &side(0.011));
+    assert_eq!(causes(&found), ["mlp, op, 0, 3000"]);
+}

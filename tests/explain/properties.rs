@@ -71,7 +71,7 @@ fn swapping_the_sides_negates_the_parts_and_makes_causes_of_improvements() {
     let signed = |parts: &Value, sign: f64| {
         let entry = |part: &Value| {
             let labels = ["op", "event_type", "gpu"].map(|key| part[key].to_string());
-            (labels, (micros(part) * sign * 1e3).round() as i64)
+            (labels, (micros(part) * sign) as f32)
         };
         BTreeMap::from_iter(parts.as_array().unwrap().iter().map(entry))
     };

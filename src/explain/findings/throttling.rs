@@ -38,3 +38,27 @@ fn compare(gpu: Gpu, base: &Sensors, current: &Sensors) -> Option<Finding> {
         Finding::new("throttling", gpu, text).with("reasons", reasons)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sensors(throttled: f64, megahertz: f64) -> Sensors {
+        Sensors {
+            throttled: Some(throttled),
+            throttle_reasons: ["power".into()].into(),
+            clock_hertz: Some(megahertz * 1e6),
+        }
+    }
+
+    #[test]
+    fn only_throttling_that_grew_is_a_finding() {
+        let text = |base, current| compare(Gpu::Index(3), &base, &current).map(|found| found.text);
+        assert_eq!(text(sensors(0.6, 1400.0), sensors(0.61, 1390.0)), None);
+        assert_eq!(
+            text(sensors(0.0, 1980.0), sensors(0.6, 1400.0)).unwrap(),
+            "GPU 3 is throttled (power) 60% of the time, up from 0%, and runs at 1400 MHz, down \
+             from 1980"
+        );
+    }
+}
