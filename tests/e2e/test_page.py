@@ -110,6 +110,11 @@ def test_the_figures_are_those_of_what_was_sent_lately(page, serve):
     expect(page.locator("#first_token dd").first).not_to_contain_text(re.compile(r"\d"))
     expect(page.locator("#tokens dd")).to_have_text(["0", "0"])
 
+    # A tenth of the chart's minute ago, the requests were still recent.
+    plot = page.locator("#first_token .u-over")
+    plot.hover(position={"x": plot.bounding_box()["width"] * 0.9, "y": 20})
+    assert figures(page, "first_token", " ms") == pytest.approx([80, 400], rel=0.05)
+
 
 def test_the_keyboard_chooses_the_clock_and_the_service(page, serve):
     gemm = op("gemm", 3 * MS, gpu=0, clock="device")
