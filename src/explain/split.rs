@@ -7,7 +7,7 @@ use inferometer_model::{Clock, Gpu};
 
 use super::pair::Pair;
 use super::part::{Judged, Kind, Part, total};
-use super::{idle, ops};
+use super::{idle, noise, ops};
 
 /// The least change of an outlier, as a share of its work, and the most of it that another may have.
 const OUTLIER_LEAST: f64 = 0.02;
@@ -36,7 +36,10 @@ impl Lane {
             Some(gpu) => gpu.steps,
             None => steps.time.count,
         });
-        let spread = ops::spread(&parts, gpu, steps[0].min(steps[1]));
+        // Ops that wander together do not even each other out, and the steps' own noise shows it.
+        let wander = noise::measured(pair.sides().map(|steps| steps.time.noise));
+        let spread = ops::spread(&parts, gpu, steps[0].min(steps[1]))
+            .filter(|sum| wander.is_none_or(|error| sum.change.abs() > noise::Z * error));
         Self { parts, spread }
     }
 

@@ -7,6 +7,7 @@ import urllib.request
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from backends import Backend, VictoriaMetrics
@@ -35,6 +36,8 @@ class Pod:
     # What its counters held before the first scrape, in steps that were ten times as slow.
     earlier_steps: float = 0
     marks_steps_per_gpu: bool = False
+    # How far all its times wander together from scrape to scrape, as a standard deviation.
+    gusts: float = 0
     # The seconds a step that kernels gain, by age and GPU.
     added: Callable[[int, int], Mapping[str, float]] = lambda age, gpu: {}
     totals: dict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
@@ -81,7 +84,8 @@ class History:
             if age == pod.restart:
                 pod.totals.clear()
             steps = round(pod.steps_per_second * SCRAPE_SECONDS * self._random.uniform(0.8, 1))
-            pod.work(steps, age, lambda: self._random.gauss(1, 0.03))
+            gust = self._random.lognormvariate(0, pod.gusts)
+            pod.work(steps, age, partial(self._random.gauss, gust, 0.03))
             for (name, labels), total in pod.totals.items():
                 self._samples.append((f"inferometer_{name}{{{identity},{labels}}}", total, age))
 

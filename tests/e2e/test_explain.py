@@ -55,6 +55,7 @@ def history():
         Pod("steady", "restarts", restart=150),
         Pod("steady", "leaves", last=120),
         Pod("steady", "found-late", first=180, earlier_steps=1e6),
+        Pod("gusty", "a", gusts=0.3),
         # GPU 0 works for three pods, GPU 1 for one, and a pod with GPUs 2 and 3 is added.
         Pod("fleet", "a", added=slower(420)),
         Pod("fleet", "b", added=slower(420), restart=150),
@@ -99,10 +100,11 @@ def ask(url, history):
     )
 
 
-def test_steady_windows_have_no_cause_though_pods_come_go_and_restart(url, history, ask):
-    assert causes(ask("steady")) == []
+@pytest.mark.parametrize("service", ["steady", "gusty"])
+def test_noise_is_no_cause_and_nor_are_pods_that_come_go_and_restart(url, history, ask, service):
+    assert causes(ask(service)) == []
     for age in range(0, 2400, 300):
-        flags = ["--service=steady", "--window=5m", f"--current-end={history.end - age}"]
+        flags = [f"--service={service}", "--window=5m", f"--current-end={history.end - age}"]
         assert causes(explain(url, *flags)) == []
 
 
