@@ -147,6 +147,14 @@ fn add_ops(report: &Report, phase: Phase, share: f64, steps: &mut Steps) -> BTre
             }
             let sum = steps.ops.entry((&row.labels).into()).or_default();
             sum.add(&op);
+            for shape in row.launches.iter().filter(|shape| shape.count > 0) {
+                let count = shape.count as f64;
+                let calls = (
+                    shape.self_seconds / count,
+                    count / row.duration.count as f64,
+                );
+                sum.geometries.entry(shape.launch).or_insert(calls);
+            }
         }
     }
     // A report has no phase on its transfers, so each phase gets bytes by its part of the calls.

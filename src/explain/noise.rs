@@ -187,6 +187,27 @@ fn distortion(fast: &Calls, slow: &Calls) -> Option<f64> {
     error.is_finite().then_some(error)
 }
 
+/// Whether the calls of some geometries clearly changed, by enough to account for the op's change,
+/// while those of all others stayed as they were.
+pub(super) fn some_shapes_changed([base, current]: [&Op; 2]) -> bool {
+    let clear = 1.0 + Z * JITTER * 2f64.sqrt() + drift(Clock::Device);
+    let (mut changed, mut steady) = (0.0, 0);
+    for (launch, &(old, old_share)) in &base.geometries {
+        let Some(&(new, new_share)) = current.geometries.get(launch) else {
+            continue;
+        };
+        let beyond = |factor: f64| old.max(new) > old.min(new) * factor + 5.0 * ROUNDING;
+        if beyond(clear) {
+            changed += (new - old) * old_share.midpoint(new_share);
+        } else if beyond(clear.sqrt()) {
+            return false;
+        } else {
+            steady += 1;
+        }
+    }
+    steady > 0 && (0.7..1.5).contains(&(changed / (current.calls.mean - base.calls.mean)))
+}
+
 /// Whether an op is called more or less often in a step. Each pair is of calls and steps.
 pub(super) fn calls_differ(sides: [(f64, f64); 2], is_recording: bool) -> bool {
     let [a, b] = sides.map(|(calls, steps)| calls / steps);

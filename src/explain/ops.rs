@@ -45,7 +45,7 @@ fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) ->
             let share = part.change.abs() / steps[0].time.mean.min(steps[1].time.mean);
             let drift = background.drift(id.clock, share);
             let noise = noise::of_call([a, b], id.clock, background) + drift * old.min(new);
-            let is_slower = (new - old).abs() > noise;
+            let is_slower = (new - old).abs() > noise || noise::some_shapes_changed([a, b]);
             let more = (after - before) * old.midpoint(new);
             (part.change - more, more, is_slower)
         }

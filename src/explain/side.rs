@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use inferometer_model::{Clock, EventType, Gpu, Memory, Name, Phase};
+use inferometer_model::{Clock, EventType, Gpu, Launch, Memory, Name, Phase};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Side {
@@ -73,6 +73,8 @@ pub(crate) struct Op {
     pub(crate) own_seconds: f64,
     /// What they moved, by the kind of memory.
     pub(crate) bytes: BTreeMap<Memory, f64>,
+    /// In a recording, the mean self time of a call of each geometry, and their share of the calls.
+    pub(crate) geometries: BTreeMap<Launch, (f64, f64)>,
     /// How much its own time per step differs from run to run, as a standard deviation.
     pub(crate) noise: Option<f64>,
 }

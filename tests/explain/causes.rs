@@ -38,6 +38,21 @@ fn calls_of_many_shapes_do_not_hide_that_all_of_them_slowed() {
 }
 
 #[test]
+fn one_geometry_that_slowed_shows_among_others_of_the_same_kernel() {
+    let [base, current] = [30.0, 90.0].map(|middle| {
+        let calls = [4.0, middle, 900.0].into_iter();
+        let mut events = events(&[calls.fold(Step::decode(), |step, us| step.and("add", us))]);
+        let adds = events.iter_mut().filter(|event| event["name"] == "add");
+        for (blocks, event) in (1..).zip(adds) {
+            event["args"]["grid"] = json!([blocks, 1, 1]);
+            event["args"]["block"] = json!([128, 1, 1]);
+        }
+        of_events(events)
+    });
+    assert_eq!(causes(&explain(&base, &current)), ["add, kernel, 0, 60"]);
+}
+
+#[test]
 fn the_same_change_is_noise_in_an_erratic_op_and_a_cause_in_a_steady_one() {
     let with = |erratic: [f64; 6], steady: f64| {
         let calls = erratic.into_iter();
