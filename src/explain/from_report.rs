@@ -147,7 +147,13 @@ fn add_ops(report: &Report, phase: Phase, share: f64, steps: &mut Steps) -> BTre
             }
             let sum = steps.ops.entry((&row.labels).into()).or_default();
             sum.add(&op);
-            for shape in row.launches.iter().filter(|shape| shape.count > 0) {
+            // A geometry has only self time, which says little of calls that ran under others.
+            let is_alone = row.own_seconds() > 0.9999 * row.duration.total_seconds;
+            for shape in row
+                .launches
+                .iter()
+                .filter(|shape| is_alone && shape.count > 0)
+            {
                 let count = shape.count as f64;
                 let calls = (
                     shape.self_seconds / count,

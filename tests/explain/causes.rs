@@ -111,6 +111,17 @@ fn idle_time_is_named_after_the_host_op_that_grew() {
 }
 
 #[test]
+fn a_stall_between_two_steps_is_idle_time() {
+    let base = events(&[Step::decode(), Step::decode()]);
+    let mut current = base.clone();
+    for event in &mut current[base.len() / 2..] {
+        event["ts"] = json!(event["ts"].as_f64().unwrap() + 3000.0);
+    }
+    let found = explain(&of_events(base), &of_events(current));
+    assert_eq!(causes(&found), ["idle, idle, 0, 1500"]);
+}
+
+#[test]
 fn without_device_time_the_host_op_is_the_cause() {
     let step = Step {
         schedule: 2100.0,
