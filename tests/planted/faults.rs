@@ -91,12 +91,9 @@ impl Trace {
         nanos as f64 / 1e9 / self.steps() as f64
     }
 
+    /// It includes work whose launch is not in the file, since the steps wait for that too.
     fn busy(&self, gpu: u32) -> i64 {
-        let counted = self
-            .exposure(gpu)
-            .into_iter()
-            .filter(|&(at, ..)| self.events[at].counts);
-        counted.map(|(.., own)| own).sum()
+        self.exposure(gpu).into_iter().map(|(.., own)| own).sum()
     }
 
     /// The calls of one op on one GPU, which take at most `share` of its busy time. An op that
