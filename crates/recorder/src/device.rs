@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use inferometer_model::{Device, Event, Gauge, Totals};
 
+pub use crate::sender::courier::Courier;
 use crate::{collector, os, sender};
+
+pub use crate::clock::now;
+pub use crate::step::record_past_step;
+pub use crate::stopwatch::{Lap, Stopwatch};
 
 /// Past this many series in the process, new names fold into the overflow name.
 const MAX_SERIES: usize = 20_000;
@@ -47,6 +52,25 @@ pub const WARNED_VARIABLE: &str = "INFEROMETER_WARNED";
 /// Gives `phase` to the ops that start on this thread, for a source that times its own steps.
 pub fn set_phase(phase: crate::Phase) {
     crate::thread::THREAD.with(|thread| thread.phase.set(phase));
+}
+
+/// Shows a profiler the phase and batch size of this thread's step in place of the last, after
+/// [`emit_nvtx`](crate::emit_nvtx), for a source that times its own steps.
+pub fn show_step(step: Option<(crate::Phase, u32)>) {
+    use crate::nvtx::{self, Range};
+    thread_local! {
+        static SHOWN: std::cell::Cell<Option<Range>> = const { std::cell::Cell::new(None) };
+    }
+    if crate::switch::Flag::Nvtx.is_set() {
+        let range = step.map(|(phase, batch_size)| Range::Step(phase, batch_size));
+        SHOWN.replace(range).into_iter().for_each(nvtx::end);
+        range.into_iter().for_each(nvtx::begin);
+    }
+}
+
+/// Leaves this process's CPU readings to the capture library's own copy of the recorder.
+pub fn leave_cpu_readings() {
+    collector::lock().leaves_host = true;
 }
 
 /// Counts one event as dropped, without a lock.

@@ -34,6 +34,11 @@ pub mod cuda;
 pub mod device;
 mod fork;
 mod gauge;
+mod host;
+#[cfg(all(feature = "hotspots", target_os = "linux"))]
+mod hotspots;
+#[cfg(feature = "tracing")]
+mod layer;
 mod log;
 mod named;
 mod nvtx;
@@ -50,12 +55,17 @@ pub mod slow;
 mod span;
 mod stage;
 mod step;
+mod stopwatch;
 mod switch;
 mod thread;
 
 pub use collector::{Feed, identify, identity, report, reset, snapshot};
+#[cfg(all(feature = "hotspots", target_os = "linux"))]
+pub use hotspots::{start_sampling, stop_sampling};
 pub use inferometer_model::report::Report;
 pub use inferometer_model::{Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot};
+#[cfg(feature = "tracing")]
+pub use layer::TracingLayer;
 pub use log::EventLog;
 pub use named::{begin, end, instant};
 pub use nvtx::emit_nvtx;

@@ -17,7 +17,7 @@ use crate::{OwnedSpan, Span, clock, is_enabled, log, switch, thread};
 pub struct Op {
     pub(crate) id: Id,
     /// The same op on the host's clock, which is the one that times spans.
-    on_host: Id,
+    pub(crate) on_host: Id,
 }
 
 impl Op {

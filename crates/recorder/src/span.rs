@@ -53,14 +53,7 @@ impl Open {
     /// Out of line, so that a call site holds only the start and a call.
     #[inline(never)]
     fn close_nested(&self) {
-        self.close(|nanos| {
-            THREAD.with(|thread| {
-                let claimed = thread.claimed_nanos.get();
-                let own = nanos.saturating_sub(claimed.wrapping_sub(self.claimed_before));
-                thread.claimed_nanos.set(claimed.wrapping_add(own));
-                Some(own)
-            })
-        });
+        self.close(|nanos| Some(THREAD.with(|thread| thread.claim(nanos, self.claimed_before))));
     }
 }
 
@@ -148,6 +141,16 @@ impl OwnedSpan {
     pub(crate) fn start(id: Option<Id>) -> Self {
         Self {
             open: id.map(Open::new),
+        }
+    }
+
+    /// Ends the span with the self time that `of_nanos` gives for its duration. This is for a
+    /// binding whose language nests spans by other rules than threads do.
+    #[doc(hidden)]
+    #[inline]
+    pub fn end_with_self_nanos(mut self, of_nanos: impl FnOnce(u64) -> Option<u64>) {
+        if let Some(open) = self.open.take() {
+            open.close(of_nanos);
         }
     }
 

@@ -71,6 +71,15 @@ impl Step {
     }
 }
 
+/// Counts a step that ended when [`now`](clock::now) gave `end`.
+pub fn record_past_step(phase: Phase, batch_size: u32, duration: Duration, end: Duration) {
+    if is_enabled() {
+        let end = Ticks::at(end);
+        recent::prepare();
+        record(phase, batch_size, clock::nanos(duration), end);
+    }
+}
+
 /// Returns the step that was current before.
 fn make_current((number, phase): (u64, Phase)) -> (u64, Phase) {
     (

@@ -21,6 +21,17 @@ pub(crate) struct Thread {
     pub(crate) claimed_nanos: Local<u64>,
 }
 
+impl Thread {
+    /// The self time of a span of `nanos` that ends now, which no span around it can then have.
+    #[inline(always)]
+    pub(crate) fn claim(&self, nanos: u64, claimed_before: u64) -> u64 {
+        let claimed = self.claimed_nanos.get();
+        let own = nanos.saturating_sub(claimed.wrapping_sub(claimed_before));
+        self.claimed_nanos.set(claimed.wrapping_add(own));
+        own
+    }
+}
+
 /// Gives the shard back when the thread exits.
 struct Lease;
 
