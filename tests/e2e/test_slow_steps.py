@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import pytest
 from backends import Prometheus
 from exporters import Demo, Serve
 from programs import get
@@ -24,7 +26,7 @@ def test_an_exemplar_in_prometheus_downloads_the_stalled_step(launcher):
     for job in ("openmetrics", "protobuf"):
         for histogram in ("step_duration", "inter_token_latency"):
             series = f'{{__name__=~"inferometer_{histogram}_seconds(_bucket)?",job="{job}"}}'
-            prometheus.program.wait_for(series, lambda series=series: prometheus.exemplars(series))
+            prometheus.program.wait_for(series, partial(prometheus.exemplars, series))
             for labels, seconds in prometheus.exemplars(series):
                 assert seconds >= 1
                 found.add(labels["trace_id"])
@@ -36,7 +38,8 @@ def test_an_exemplar_in_prometheus_downloads_the_stalled_step(launcher):
     assert longest["dur"] >= 1e6
 
 
-def test_a_variable_traces_a_program_under_inferometer_run(own_launcher):
+@pytest.mark.parametrize("around", ["an ordinary range", "ProfilerStep#1"])
+def test_a_variable_traces_a_program_under_inferometer_run(own_launcher, around):
     exporter = Serve(own_launcher)
     env = {
         **os.environ,
@@ -45,7 +48,8 @@ def test_a_variable_traces_a_program_under_inferometer_run(own_launcher):
         "INFEROMETER_SLOW_STEP_FLOOR": "900ms",
     }
     client = Path(__file__).with_name("nvtx_clients") / "stall.py"
-    subprocess.run(["inferometer", "run", "--", sys.executable, client], env=env, check=True)
+    command = ["inferometer", "run", "--", sys.executable, str(client), around]
+    subprocess.run(command, env=env, check=True)
 
     [step] = json.loads(get(f"http://{exporter.address}/slow-steps"))["slow_steps"]
     assert (step["phase"], step["batch_size"], step["top_op"]) == ("decode", 32, "all_reduce")

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender, SyncSender};
 use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
 use std::time::Duration;
-use std::{env, fs, process, ptr};
+use std::{env, fs, mem, process, ptr};
 
 use inferometer_model::Phase;
 use inferometer_recorder::device::{self, warn};
@@ -144,7 +144,10 @@ extern "C" fn InitializeInjection() -> c_int {
     static BEGIN: Once = Once::new();
     guard((), || {
         BEGIN.call_once(|| {
-            if let Err(error) = begin() {
+            if let Some(first) = crate::first_copy::function(c"InitializeInjection") {
+                // SAFETY: it is this function, in another copy.
+                unsafe { mem::transmute::<*mut c_void, extern "C" fn() -> c_int>(first)() };
+            } else if let Err(error) = begin() {
                 warn(format_args!("GPU work is not captured: {error}"));
             }
         });

@@ -55,21 +55,8 @@ impl Message<'_> {
     /// # Safety
     /// `text` is null, or ends in a zero and outlives the result.
     pub(super) unsafe fn narrow(text: *const c_char) -> Self {
-        if text.is_null() {
-            return Self::invalid();
-        }
-        // SAFETY: `strnlen` stops at the zero.
-        let bytes = unsafe { slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_LEN)) };
-        Self::Text(match str::from_utf8(bytes) {
-            Ok(text) => text.into(),
-            Err(error) => {
-                let is_our_cut = bytes.len() == MAX_LEN && error.error_len().is_none();
-                if !is_our_cut {
-                    count_drop(DropReason::InvalidName);
-                }
-                String::from_utf8_lossy(bytes)
-            }
-        })
+        // SAFETY: the caller's promise.
+        Self::Text(unsafe { read_name(text) })
     }
 
     /// # Safety
@@ -86,5 +73,28 @@ impl Message<'_> {
         }
         let repaired = characters.map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER));
         Self::Text(repaired.collect())
+    }
+}
+
+/// Repairs and counts a name that is null or not UTF-8.
+///
+/// # Safety
+/// `text` is null, or ends in a zero and outlives the result.
+pub(crate) unsafe fn read_name<'a>(text: *const c_char) -> Cow<'a, str> {
+    if text.is_null() {
+        count_drop(DropReason::InvalidName);
+        return Cow::default();
+    }
+    // SAFETY: `strnlen` stops at the zero.
+    let bytes = unsafe { slice::from_raw_parts(text.cast(), libc::strnlen(text, MAX_LEN)) };
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(error) => {
+            let is_our_cut = bytes.len() == MAX_LEN && error.error_len().is_none();
+            if !is_our_cut {
+                count_drop(DropReason::InvalidName);
+            }
+            String::from_utf8_lossy(bytes)
+        }
     }
 }

@@ -10,7 +10,10 @@ mod steps;
 mod tests;
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::{ptr, sync::Once};
+use std::{mem, ptr, sync::Once};
+
+pub(crate) use message::read_name;
+pub(crate) use stack::set_own_step;
 
 const CALLBACKS_TABLE: u32 = 1;
 const CORE_MODULE: c_uint = 1;
@@ -37,7 +40,12 @@ struct Callbacks {
 pub unsafe extern "C" fn InitializeInjectionNvtx2(
     get_export_table: Option<GetExportTable>,
 ) -> c_int {
+    type Initialize = unsafe extern "C" fn(Option<GetExportTable>) -> c_int;
     crate::guard(0, || {
+        if let Some(first) = crate::first_copy::function(c"InitializeInjectionNvtx2") {
+            // SAFETY: it is this function, in another copy.
+            return unsafe { mem::transmute::<*mut c_void, Initialize>(first)(get_export_table) };
+        }
         crate::start();
         // SAFETY: the caller's promise.
         unsafe { attach(get_export_table) }.is_some().into()

@@ -53,7 +53,7 @@ pub(super) struct Domain(usize);
 impl Domain {
     pub(super) const DEFAULT: Self = Self(0);
     /// Holds what the program's own recorder has counted already.
-    const RECORDER: Self = Self(1);
+    pub(super) const RECORDER: Self = Self(1);
     const OVERFLOW: Self = Self(2);
     const FIRST_NAMED: usize = 3;
 

@@ -1,9 +1,9 @@
 //! Pushed ranges. NVTX gives each domain a stack on each thread; here they lie interleaved in one.
 
-use std::{cell::RefCell, collections::VecDeque, ffi::c_int, mem, time::Instant};
+use std::{cell::RefCell, collections::VecDeque, ffi::c_int, mem};
 
-use inferometer_model::DropReason;
-use inferometer_recorder::{Phase, Span, Step, device};
+use inferometer_model::{DropReason, StepMark};
+use inferometer_recorder::{Phase, Span, device};
 
 use super::names::{Domain, Meaning};
 use super::steps::Steps;
@@ -43,7 +43,7 @@ impl Stack {
         let level = below.map_or(0, |frame| frame.level.saturating_add(1));
         let range = match (meaning.step, meaning.op) {
             (Some(mark), op) => {
-                self.steps.begin(domain, mark, op.is_some(), Instant::now());
+                self.steps.begin(domain, mark, op.is_some(), device::now());
                 self.announce();
                 Range::Step
             }
@@ -65,14 +65,19 @@ impl Stack {
             return ERROR;
         };
         if let Range::Step = frame.range {
-            self.steps.end(domain, Instant::now(), |step| {
-                if step.is_ours {
-                    Step::record(step.mark.phase, step.mark.batch_size, step.duration);
-                }
-            });
+            self.end_step(domain);
             self.announce();
         }
         frame.level
+    }
+
+    fn end_step(&mut self, domain: Domain) {
+        self.steps.end(domain, device::now(), |step| {
+            if step.is_ours {
+                let StepMark { phase, batch_size } = step.mark;
+                device::record_past_step(phase, batch_size, step.duration, step.end);
+            }
+        });
     }
 
     fn announce(&mut self) {
@@ -125,6 +130,22 @@ pub(super) fn push(domain: Domain, meaning: Meaning) -> c_int {
 /// Returns the level of the range that it ends.
 pub(super) fn pop(domain: Domain) -> c_int {
     with_stack(|stack| stack.pop(domain)).unwrap_or(ERROR)
+}
+
+/// Tells of the step of the C interface that this thread is now in. That counts it, so here it
+/// only gives its phase, and keeps a step range within or around it from counting again.
+pub(crate) fn set_own_step(phase: Option<Phase>) {
+    with_stack(|stack| {
+        stack.end_step(Domain::RECORDER);
+        if let Some(phase) = phase {
+            let mark = StepMark {
+                phase,
+                ..StepMark::default()
+            };
+            (stack.steps).begin(Domain::RECORDER, mark, false, device::now());
+        }
+        stack.announce();
+    });
 }
 
 pub(super) fn is_in_step() -> bool {

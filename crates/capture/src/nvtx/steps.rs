@@ -3,7 +3,7 @@
 //! Ranges that lie one within the other are one step, as long as the outermost, and with what the
 //! innermost tells. A range that holds several side by side is no step itself.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use inferometer_model::{Phase, StepMark};
 
@@ -13,6 +13,7 @@ use super::names::Domain;
 pub(super) struct Step {
     pub(super) mark: StepMark,
     pub(super) duration: Duration,
+    pub(super) end: Duration,
     /// False if the program's own recorder, or its parent process, counts it.
     pub(super) is_ours: bool,
 }
@@ -21,7 +22,7 @@ struct Open {
     domain: Domain,
     mark: StepMark,
     is_ours: bool,
-    start: Instant,
+    start: Duration,
     completed_before: u64,
 }
 
@@ -41,7 +42,7 @@ impl Steps {
         (!self.open.is_empty()).then(|| told.unwrap_or_default())
     }
 
-    pub(super) fn begin(&mut self, domain: Domain, mark: StepMark, is_ours: bool, start: Instant) {
+    pub(super) fn begin(&mut self, domain: Domain, mark: StepMark, is_ours: bool, start: Duration) {
         self.open.push(Open {
             domain,
             mark,
@@ -52,14 +53,15 @@ impl Steps {
     }
 
     /// Ends the newest range of `domain`, and hands over the steps that can no longer change.
-    pub(super) fn end(&mut self, domain: Domain, now: Instant, mut finish: impl FnMut(Step)) {
+    pub(super) fn end(&mut self, domain: Domain, now: Duration, mut finish: impl FnMut(Step)) {
         let Some(at) = self.open.iter().rposition(|open| open.domain == domain) else {
             return;
         };
         let range = self.open.remove(at);
         let outer = Step {
             mark: range.mark,
-            duration: now - range.start,
+            duration: now.saturating_sub(range.start),
+            end: now,
             is_ours: range.is_ours,
         };
         match (self.completed - range.completed_before, &mut self.pending) {
@@ -68,7 +70,7 @@ impl Steps {
                 pending.replace(outer).into_iter().for_each(&mut finish);
             }
             (1, Some(inner)) => {
-                inner.duration = outer.duration;
+                (inner.duration, inner.end) = (outer.duration, outer.end);
                 inner.is_ours &= outer.is_ours;
                 if inner.mark.phase == Phase::None {
                     inner.mark.phase = outer.mark.phase;
@@ -101,9 +103,9 @@ mod tests {
 
     /// The phase, batch and seconds of each step, when a call is made each second. `)` is a pop.
     fn steps(calls: &[&str]) -> Vec<(Phase, u32, u64)> {
-        let (mut steps, mut found, start) = (Steps::default(), Vec::new(), Instant::now());
+        let (mut steps, mut found) = (Steps::default(), Vec::new());
         for (second, &call) in (0..).zip(calls) {
-            let now = start + Duration::from_secs(second);
+            let now = Duration::from_secs(second);
             match StepMark::parse(call) {
                 Some(mark) => steps.begin(Domain::DEFAULT, mark, true, now),
                 None => steps.end(Domain::DEFAULT, now, |step| found.push(step)),

@@ -1,7 +1,7 @@
 //! A client that finds the calls as NVTX's headers do. Tests share one recorder, so take turns.
 
 use std::ffi::{CStr, CString, c_char};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::{mem, thread};
 
 use inferometer_recorder::{self as recorder, Phase};
@@ -43,10 +43,7 @@ macro_rules! call {
 }
 
 fn attached() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-    recorder::enable();
-    recorder::reset();
+    let turn = crate::fresh_recorder();
     // SAFETY: it behaves as NVTX's.
     unsafe { attach(Some(get_export_table)) }.unwrap();
     turn

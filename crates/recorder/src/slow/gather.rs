@@ -68,7 +68,7 @@ struct Found {
 
 fn find((step_end, step): Timed, newest_first: impl Iterator<Item = Timed>) -> Found {
     let step_start = step_end.saturating_sub(step.sample.nanos);
-    // A step that was timed elsewhere, as an NVTX step is, is recorded a little late and by another
+    // A step that was timed elsewhere, for `Step::record`, is recorded a little late and by another
     // clock, and so seems to start after its first ops.
     let mut earliest = step_start.saturating_sub(SLACK_NANOS + step.sample.nanos / CLOCK_DRIFT);
     let mut found = Found::default();
@@ -79,8 +79,9 @@ fn find((step_end, step): Timed, newest_first: impl Iterator<Item = Timed>) -> F
         if is_own && record.slot.id.is_step() && end < step_end {
             earliest = step_start;
         }
-        // Only one thread's records are sure to be in the order of their ends.
-        if is_own && found.reaches_start && start < earliest {
+        // Only one thread's records are sure to be in the order of their ends, and of those, a step
+        // may come after the next step's ops.
+        if is_own && !record.slot.id.is_step() && found.reaches_start && start < earliest {
             break;
         }
         let overlap = (end.min(step_end)).saturating_sub(start.max(step_start));
@@ -206,6 +207,17 @@ mod tests {
         ]);
         let ends = Vec::from_iter(found.records.iter().map(|(end, _)| *end));
         assert_eq!((ends, found.reaches_start), (vec![1400, 1100], true));
+    }
+
+    #[test]
+    fn a_step_has_its_ops_even_if_the_one_before_it_was_recorded_after_them() {
+        let found = found(&[
+            timed(OP, 0, 600, 700),
+            timed(OP, 0, 1100, 1200),
+            timed(Id::step(BatchClass::One), 0, 500, 900),
+        ]);
+        let ends = Vec::from_iter(found.records.iter().map(|(end, _)| *end));
+        assert_eq!((ends, found.reaches_start), (vec![1200], true));
     }
 
     #[test]
