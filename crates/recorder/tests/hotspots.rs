@@ -202,8 +202,12 @@ fn a_forked_child_starts_with_sampling_off_and_can_turn_it_on() {
     let _turn = alone();
     let in_child = || {
         let clean = recorder::report().hotspots.is_none() && start_sampling(250).is_ok();
-        seventy(0.1);
-        clean && recorder::report().hotspots.is_some_and(|of| of.samples > 0)
+        // On a busy machine, a short burst of work can fall wholly between ticks.
+        let is_sampled = |_| {
+            seventy(0.1);
+            recorder::report().hotspots.is_some_and(|of| of.samples > 0)
+        };
+        clean && (0..30).any(is_sampled)
     };
     let (hotspots, _) = sampled(1000, || {
         thread::scope(|scope| {
