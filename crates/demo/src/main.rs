@@ -79,8 +79,12 @@ fn run(options: &Options) -> Result<()> {
         stopping: false,
     };
 
+    #[cfg(target_os = "linux")]
+    options.hotspots.map_or(Ok(()), recorder::start_sampling)?;
     let totals = answer_prompts(&engine, options, &mut controls)?;
     processor.finish();
+    #[cfg(target_os = "linux")]
+    recorder::stop_sampling();
     writeln!(stdout(), "\ntotals: {totals}")?;
     controls.wait_for_stop();
 

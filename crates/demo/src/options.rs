@@ -72,6 +72,11 @@ pub struct Options {
     #[arg(long)]
     pub slow_steps: bool,
 
+    /// Sample the CPU this many times a second, and list hotspots in the report
+    #[cfg(target_os = "linux")]
+    #[arg(long, value_name = "HZ", num_args = 0..=1, default_missing_value = "99")]
+    pub hotspots: Option<u32>,
+
     /// Stall lm_head for a second in every Nth step, to try --slow-steps
     #[arg(long, value_name = "N")]
     pub stall_every: Option<NonZeroUsize>,

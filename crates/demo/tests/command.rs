@@ -226,3 +226,14 @@ fn a_download_that_is_cut_short_is_not_kept() {
     assert!(folder.join("config.json.partial").exists());
     assert!(!folder.join("config.json").exists());
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn hotspots_name_the_function_that_answers_prompts() {
+    let mut demo = Demo::start(&["--requests=20", "--hotspots=1000", "--json"]);
+    demo.totals();
+    demo.signal("INT");
+    let report: serde_json::Value = serde_json::from_str(&demo.line_after("report: ")).unwrap();
+    let functions = report["hotspots"]["functions"].to_string();
+    assert!(functions.contains("next_token"), "{functions}");
+}
