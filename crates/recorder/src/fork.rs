@@ -11,6 +11,8 @@ use crate::{collector, gauge, log, os, recent, registry, sender, shard, slow, th
 
 /// In the order that they are taken.
 struct Held {
+    #[cfg(all(feature = "hotspots", target_os = "linux"))]
+    sampler: MutexGuard<'static, crate::hotspots::Sampler>,
     sender: MutexGuard<'static, sender::Control>,
     collector: MutexGuard<'static, collector::Collector>,
     log: RwLockWriteGuard<'static, Option<Arc<log::Queue>>>,
@@ -30,6 +32,8 @@ pub(crate) fn install() {
 extern "C" fn before() {
     let _ = HELD.try_with(|held| {
         held.set(Some(Held {
+            #[cfg(all(feature = "hotspots", target_os = "linux"))]
+            sampler: crate::hotspots::lock(),
             sender: sender::lock(),
             collector: collector::lock(),
             log: log::lock(),
@@ -47,6 +51,8 @@ extern "C" fn in_child() {
     let Ok(Some(mut held)) = HELD.try_with(Cell::take) else {
         return;
     };
+    #[cfg(all(feature = "hotspots", target_os = "linux"))]
+    held.sampler.forget_parent();
     held.sender.forget_parent();
     Flag::Log.clear();
     std::mem::forget(held.log.take());
