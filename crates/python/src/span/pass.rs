@@ -1,0 +1,122 @@
+//! One pass through a span, step or stage, from its beginning to its end.
+
+use std::time::Instant;
+
+use inferometer_model::DropReason;
+use inferometer_recorder::{
+    self as recorder, Op, OwnedSpan, Phase, Stage, StageSpan, Step, device,
+};
+use pyo3::prelude::*;
+
+use crate::fork::Unforked;
+use crate::nesting::{self, Ticket};
+use crate::strand::{Strand, StrandId, Turn};
+
+/// What is timed.
+#[derive(Clone, Copy)]
+pub(super) enum Subject {
+    Op {
+        op: Op,
+        bytes: Option<u64>,
+        nests: bool,
+    },
+    Step(Phase, u32),
+    Stage(Stage),
+}
+
+enum Timer {
+    /// Recording was off. The pass is kept all the same, for its end to be paired with it.
+    Off,
+    Op(OwnedSpan, Option<Ticket>),
+    Step(Phase, u32, Instant, Ticket),
+    Stage(StageSpan),
+}
+
+pub(super) struct Pass {
+    strand: Strand,
+    turn: Option<Turn>,
+    timer: Unforked<Timer>,
+}
+
+impl Pass {
+    pub(super) fn begin(py: Python<'_>, subject: Subject) -> PyResult<Self> {
+        let (strand, event_loop) = Strand::with_loop(py)?;
+        let mut turn = None;
+        let timer = match subject {
+            _ if !recorder::is_enabled() => Timer::Off,
+            Subject::Op { op, bytes, nests } => {
+                let (ticket, phase) = if nests {
+                    turn = event_loop.as_ref().map(Turn::of).transpose()?;
+                    let (ticket, phase) = nesting::lock().begin_span(strand.id());
+                    (Some(ticket), phase)
+                } else {
+                    (None, nesting::lock().phase(strand.id()))
+                };
+                device::set_phase(phase);
+                let mut span = op.start_owned();
+                if let Some(bytes) = bytes {
+                    span.set_bytes(bytes);
+                }
+                Timer::Op(span, ticket)
+            }
+            Subject::Step(phase, batch_size) => {
+                let ticket = nesting::lock().begin_step(strand.id(), (phase, batch_size));
+                device::show_step(Some((phase, batch_size)));
+                Timer::Step(phase, batch_size, Instant::now(), ticket)
+            }
+            Subject::Stage(stage) => Timer::Stage(stage.start()),
+        };
+        Ok(Self {
+            strand,
+            turn,
+            timer: Unforked::new(timer),
+        })
+    }
+
+    pub(super) fn strand(&self) -> StrandId {
+        self.strand.id()
+    }
+
+    pub(super) fn op_span(&mut self) -> Option<&mut OwnedSpan> {
+        match self.timer.get()? {
+            Timer::Op(span, _) => Some(span),
+            _ => None,
+        }
+    }
+
+    /// Counts the pass, as ended by the strand `here`.
+    pub(super) fn end(mut self, here: StrandId) {
+        let strand = self.strand();
+        match self.timer.take() {
+            None | Some(Timer::Off) => {}
+            Some(Timer::Op(span, ticket)) => span.end_with_self_nanos(|nanos| {
+                let is_unbroken = here == strand && !self.turn.as_ref().is_some_and(Turn::is_over);
+                nesting::lock().end_span(strand, ticket?, is_unbroken.then_some(nanos))
+            }),
+            Some(Timer::Step(phase, batch_size, start, ticket)) => {
+                Step::record(phase, batch_size, start.elapsed());
+                let mut nesting = nesting::lock();
+                nesting.end_step(strand, ticket);
+                device::show_step(nesting.step(here));
+            }
+            Some(Timer::Stage(span)) => drop(span),
+        }
+    }
+}
+
+/// A pass that never ended has no duration to count.
+impl Drop for Pass {
+    fn drop(&mut self) {
+        let timer = match self.timer.take() {
+            None | Some(Timer::Off) => return,
+            Some(timer) => timer,
+        };
+        match timer {
+            Timer::Op(_, Some(ticket)) => _ = nesting::lock().end_span(self.strand(), ticket, None),
+            Timer::Step(.., ticket) => nesting::lock().end_step(self.strand(), ticket),
+            _ => {}
+        }
+        std::mem::forget(timer);
+        device::count_drop(DropReason::UnmatchedBegin);
+    }
+}

@@ -1,0 +1,151 @@
+//! Tells which line of execution is running: an asyncio task, or else the thread.
+//!
+//! Context variables cannot tell, since a new task starts with a copy of its creator's.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use pyo3::types::PyWeakrefReference;
+use pyo3::{intern, prelude::*, sync::PyOnceLock};
+
+struct Asyncio {
+    running_loop: Py<PyAny>,
+    current_task: Py<PyAny>,
+}
+
+static ASYNCIO: PyOnceLock<Asyncio> = PyOnceLock::new();
+
+pub(crate) fn prepare(py: Python<'_>) -> PyResult<()> {
+    let asyncio = py.import("asyncio")?;
+    let current_task = if py.version_info() < (3, 12) {
+        // There `current_task` is a function in Python, which only looks in this dict.
+        (py.import("asyncio.tasks")?.getattr("_current_tasks")?).getattr("get")?
+    } else {
+        asyncio.getattr("current_task")?
+    };
+    let functions = Asyncio {
+        // Exported for event loops. Unlike `get_running_loop`, it does not raise outside one.
+        running_loop: asyncio.getattr("_get_running_loop")?.unbind(),
+        current_task: current_task.unbind(),
+    };
+    ASYNCIO.get_or_init(py, || functions);
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum StrandId {
+    Thread(usize),
+    Task(usize),
+}
+
+pub(crate) enum Strand {
+    Thread(usize),
+    /// Python hands out one plain weak reference to an object at a time. While this one is held,
+    /// its address stands for the task, and for no later one.
+    Task(Py<PyWeakrefReference>),
+}
+
+impl Strand {
+    /// The running strand, and the loop that it runs in.
+    pub(crate) fn with_loop<'py>(py: Python<'py>) -> PyResult<(Self, Option<Bound<'py, PyAny>>)> {
+        let Some(asyncio) = ASYNCIO.get(py) else {
+            return Ok((Self::thread(), None));
+        };
+        let task_of = |event_loop: &Bound<'py, PyAny>| {
+            let task = asyncio.current_task.bind(py).call1((event_loop,))?;
+            let reference = (!task.is_none()).then(|| PyWeakrefReference::new(&task));
+            PyResult::Ok(reference.transpose()?.map(|it| Self::Task(it.unbind())))
+        };
+        // Before Python 3.12, asking for the running loop takes a system call.
+        if let Some(event_loop) = Turn::latest().event_loop(py)
+            && let Some(task) = task_of(&event_loop)?
+        {
+            return Ok((task, Some(event_loop)));
+        }
+        let event_loop = asyncio.running_loop.bind(py).call0()?;
+        if event_loop.is_none() {
+            return Ok((Self::thread(), None));
+        }
+        let strand = task_of(&event_loop)?.unwrap_or_else(Self::thread);
+        Ok((strand, Some(event_loop)))
+    }
+
+    pub(crate) fn current(py: Python<'_>) -> PyResult<Self> {
+        Ok(Self::with_loop(py)?.0)
+    }
+
+    pub(crate) fn thread() -> Self {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local! {
+            static NUMBER: Cell<usize> = const { Cell::new(0) };
+        }
+        NUMBER.with(|number| {
+            if number.get() == 0 {
+                number.set(THREADS.fetch_add(1, Relaxed) + 1);
+            }
+            Self::Thread(number.get())
+        })
+    }
+
+    pub(crate) fn id(&self) -> StrandId {
+        match self {
+            Self::Thread(number) => StrandId::Thread(*number),
+            Self::Task(reference) => StrandId::Task(reference.as_ptr().addr()),
+        }
+    }
+}
+
+/// A turn of an event loop, which shows whether a span was suspended.
+///
+/// A loop runs callbacks in order. So one that is queued while a task runs is called before that
+/// task can be resumed, and after the task has let go.
+#[derive(Clone, Default)]
+pub(crate) struct Turn(Weak<Py<PyAny>>);
+
+thread_local! {
+    static LATEST: RefCell<Turn> = const { RefCell::new(Turn(Weak::new())) };
+}
+
+impl Turn {
+    /// The present turn. Only the first call in each queues a callback.
+    pub(crate) fn of(event_loop: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (py, latest) = (event_loop.py(), Self::latest());
+        if latest.event_loop(py).is_some_and(|it| it.is(event_loop)) {
+            return Ok(latest);
+        }
+        let held = Arc::new(event_loop.clone().unbind());
+        let turn = Self(Arc::downgrade(&held));
+        event_loop.call_method1(intern!(py, "call_soon"), (EndOfTurn(Some(held)),))?;
+        LATEST.set(turn.clone());
+        Ok(turn)
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+
+    /// A forked child is in no turn of its parent's loop.
+    pub(crate) fn forget() {
+        LATEST.take();
+    }
+
+    fn latest() -> Self {
+        LATEST.with_borrow(Clone::clone)
+    }
+
+    fn event_loop<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
+        Some(self.0.upgrade()?.bind(py).clone())
+    }
+}
+
+/// Keeps a turn going until it is called, or dropped by a loop that is closed.
+#[pyclass(module = "inferometer._native")]
+struct EndOfTurn(Option<Arc<Py<PyAny>>>);
+
+#[pymethods]
+impl EndOfTurn {
+    fn __call__(&mut self) {
+        self.0.take();
+    }
+}
