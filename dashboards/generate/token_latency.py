@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from host_cpu import HOST_CPU
 from page import Line, page
 from panels import DASHED, Query, graph, heat_map, number
 from promql import (
@@ -266,5 +267,6 @@ DASHBOARD = page(
                 ),
             ],
         ],
+        "Is it the host's CPU?": [HOST_CPU],
     },
 )

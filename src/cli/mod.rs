@@ -2,6 +2,8 @@
 
 mod cards;
 mod connect;
+#[cfg(target_os = "linux")]
+mod cpu_events;
 mod doctor;
 mod explain;
 mod inherited;

@@ -85,6 +85,9 @@ impl Run {
             identity = identity.with_service(&name);
             command.env("OTEL_SERVICE_NAME", name);
         }
+        // Before the check, which starts a thread.
+        #[cfg(target_os = "linux")]
+        super::cpu_events::count(identity.clone());
         if let Err(line) = check_exporter(identity) {
             remark("inferometer", &line);
             command.env(WARNED_VARIABLE, "1");

@@ -16,6 +16,7 @@ pub(crate) struct Side {
     pub(crate) requests: Requests,
     pub(crate) stages: BTreeMap<Name, Calls>,
     pub(crate) sensors: BTreeMap<Gpu, Sensors>,
+    pub(crate) host_cpu: HostCpu,
     /// What the reader should know of this side, in sentences.
     pub(crate) notes: Vec<String>,
 }
@@ -91,6 +92,8 @@ pub(crate) struct GpuTime {
     pub(crate) idle_noise: Option<f64>,
     /// In a recording, what `idle` is made of.
     pub(crate) gaps: Option<Gaps>,
+    /// In a recording, the tokens of prompts that a step reads.
+    pub(crate) prompt_tokens: Option<f64>,
 }
 
 /// The stretches in which a GPU was idle. Times are for each step.
@@ -123,6 +126,16 @@ pub(crate) struct Sensors {
     pub(crate) throttled: Option<f64>,
     pub(crate) throttle_reasons: BTreeSet<String>,
     pub(crate) clock_hertz: Option<f64>,
+}
+
+/// What held up the processes, in all of `elapsed` and summed over them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct HostCpu {
+    pub(crate) elapsed: Option<f64>,
+    pub(crate) wait: Option<f64>,
+    pub(crate) throttled: Option<f64>,
+    /// The time in which one thread used a whole core.
+    pub(crate) saturated: Option<f64>,
 }
 
 impl Calls {

@@ -40,6 +40,8 @@ class Pod:
     gusts: float = 0
     # The seconds a step that kernels gain, by age and GPU.
     added: Callable[[int, int], Mapping[str, float]] = lambda age, gpu: {}
+    # The seconds a step that the host waits for a core, by age.
+    waits: Callable[[int], float] = lambda age: 0
     totals: dict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
 
     def work(self, steps: float, age: int, speed: Callable[[], float]) -> None:
@@ -60,8 +62,9 @@ class Pod:
         labels = 'phase="decode",batch="5-16"'
         self.totals["step_duration_seconds_count", labels] += marks * steps
         self.totals["step_duration_seconds_sum", labels] += marks * (
-            busiest + steps * GAP * speed()
+            busiest + steps * (GAP * speed() + self.waits(age))
         )
+        self.totals["host_cpu_wait_seconds_total", ""] += steps * self.waits(age)
         self.totals["step_sequences_total", 'phase="decode"'] += marks * steps * 8
 
 
@@ -87,7 +90,8 @@ class History:
             gust = self._random.lognormvariate(0, pod.gusts)
             pod.work(steps, age, partial(self._random.gauss, gust, 0.03))
             for (name, labels), total in pod.totals.items():
-                self._samples.append((f"inferometer_{name}{{{identity},{labels}}}", total, age))
+                labels = ",".join(filter(None, [identity, labels]))
+                self._samples.append((f"inferometer_{name}{{{labels}}}", total, age))
 
     def add_requests(self, service: str, stages: Callable[[int], Mapping[str, float]]) -> None:
         """What SGLang's spans leave: requests, their stages, and the root span as an op."""

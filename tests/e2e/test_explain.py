@@ -67,6 +67,8 @@ def history():
         Pod("one-pod", "b", gpus=[1]),
         Pod("one-pod", "c", gpus=[2], added=slower(420, "gemm", 0.012)),
         Pod("ranks", "a", gpus=[0, 1, 2, 3], marks_steps_per_gpu=True, added=slower(420)),
+        Pod("starved", "a", waits=lambda age: 0.004 if age < 420 else 0),
+        Pod("starved", "b", waits=lambda age: 0.004 if age < 420 else 0, restart=150),
         Pod("new-op", "a", added=slower(300, "dequantize")),
         Pod("canary", "a"),
         Pod("canary", "b", version="2", first=900, steps_per_second=5, added=slower(3600)),
@@ -126,6 +128,11 @@ def test_one_slow_pod_moves_the_mean_step_by_its_share(ask):
     assert explanation["change_seconds_per_step"] == about(0.012 / 3)
     assert "--match=k8s_pod_name=c looks at it alone" in json.dumps(explanation)
     assert "alone" not in json.dumps([ask("fleet"), ask("steady")])
+
+
+def test_a_wait_for_a_core_is_named_where_the_gpu_came_to_idle(ask):
+    (finding,) = ask("starved")["findings"]
+    assert (finding["kind"], finding["change_seconds_per_step"]) == ("cpu_wait", about(0.004))
 
 
 def test_a_throttled_card_is_named_and_another_nodes_is_not(ask):

@@ -160,6 +160,19 @@ catalogue! {
     RECORDER_DROPPED: Counter("inferometer.recorder.dropped", "{item}", &["reason"])
         "Things that a recorder left out.";
 
+    HOST_CPU_TIME: Counter("inferometer.host.cpu.time", "s", &["cpu.mode"])
+        "User and system CPU time of a service's recorded processes.";
+    HOST_CPU_WAIT: Counter("inferometer.host.cpu.wait", "s", &[])
+        "Time in which a process's threads were ready to run and had no core.";
+    HOST_CPU_THROTTLED: Counter("inferometer.host.cpu.throttled", "s", &[])
+        "Time in which a CPU limit held back a service's cgroups, summed over cores.";
+    HOST_CPU_SATURATED: Counter("inferometer.host.cpu.saturated", "s", &[])
+        "Time in which one thread of a process used at least 90% of a core.";
+    HOST_CPU_EVENTS: Counter("inferometer.host.cpu.events", "{event}", &["cpu.event", "cpu.mode"])
+        "Cycles, instructions, cache misses and branch misses of a program under `run`, never scaled.";
+    HOST_CPU_EVENTS_MISSED: Counter("inferometer.host.cpu.events.missed", "s", &["cpu.event"])
+        "CPU time in which an event had no hardware counter, and so was not counted.";
+
     CARD_INFO: Gauge("inferometer.gpu.info", "{gpu}", card!["hw.vendor", "hw.model", "hw.driver_version", "pci_address"])
         "Always 1, with what a card is as labels.";
     CARD_UTILIZATION: Gauge("hw.gpu.utilization", "1", card!["hw.gpu.task"])

@@ -4,7 +4,8 @@ use std::{borrow::Cow, collections::HashMap, time::SystemTime};
 
 use crate::catalogue::{self, Metric};
 use crate::{
-    Counter, Device, Gauge, Histogram, Identity, Latency, Name, OpKey, Operation, Service, Snapshot,
+    Counter, Device, Gauge, Histogram, HostCpu, Identity, Latency, Name, OpKey, Operation, Service,
+    Snapshot,
 };
 
 /// All series of one metric.
@@ -141,11 +142,7 @@ fn service_points<'a>(service: &'a Service, add: &mut impl FnMut(&'static Metric
     }
     for (key, row) in totals.counters.rows() {
         let (metric, labels) = counter_series(key);
-        let per_unit = if matches!(key, Counter::BusyNanos(_)) {
-            1e9
-        } else {
-            1.0
-        };
+        let per_unit = if metric.unit == "s" { 1e9 } else { 1.0 };
         add(
             metric,
             labels,
@@ -217,6 +214,17 @@ fn counter_series(key: &Counter) -> (&'static Metric, Values<'_>) {
         Counter::Freed(op, device) => (&MEMORY_FREED, op_on_gpu_labels(op, device)),
         Counter::BusyNanos(device) => (&GPU_BUSY, gpu_labels(device)),
         Counter::Dropped(reason) => (&RECORDER_DROPPED, vec![text(reason.as_str())]),
+        Counter::HostCpu(key) => match key {
+            HostCpu::Time(mode) => (&HOST_CPU_TIME, vec![text(mode.as_str())]),
+            HostCpu::Wait => (&HOST_CPU_WAIT, vec![]),
+            HostCpu::Throttled => (&HOST_CPU_THROTTLED, vec![]),
+            HostCpu::Saturated => (&HOST_CPU_SATURATED, vec![]),
+            HostCpu::Events(event, mode) => (
+                &HOST_CPU_EVENTS,
+                vec![text(event.as_str()), text(mode.as_str())],
+            ),
+            HostCpu::Missed(event) => (&HOST_CPU_EVENTS_MISSED, vec![text(event.as_str())]),
+        },
     }
 }
 

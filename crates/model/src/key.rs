@@ -1,7 +1,8 @@
 //! What tells one series from another within a service.
 
 use crate::{
-    BatchClass, Clock, Device, DropReason, EventType, Gpu, Layout, Name, Phase, TokenType,
+    BatchClass, Clock, CpuEvent, CpuMode, Device, DropReason, EventType, Gpu, Layout, Name, Phase,
+    TokenType,
 };
 
 /// The labels of an op.
@@ -107,6 +108,26 @@ pub enum Counter {
     BusyNanos(Device),
     /// Things that a recorder left out.
     Dropped(DropReason),
+    /// What a process got of the host's CPUs.
+    HostCpu(HostCpu),
+}
+
+/// A counter of the host's CPUs. Times are in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum HostCpu {
+    /// Time on a core.
+    Time(CpuMode),
+    /// Time in which threads were ready to run and had no core.
+    Wait,
+    /// Time in which a cgroup's CPU limit held the process back.
+    Throttled,
+    /// Time in which one thread used a whole core.
+    Saturated,
+    /// What one of the CPU's own counters counted.
+    Events(CpuEvent, CpuMode),
+    /// CPU time in which an event had no counter.
+    Missed(CpuEvent),
 }
 
 /// A series that holds a present level.

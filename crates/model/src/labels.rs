@@ -131,6 +131,32 @@ impl EventType {
 }
 
 label! {
+    /// The code that a CPU was running.
+    CpuMode as "CPU mode" {
+        /// The program's own.
+        User = "user",
+        /// The kernel's, on the program's behalf.
+        System = "system",
+        /// Both, where they are not told apart.
+        All = "all",
+    }
+}
+
+label! {
+    /// What one of a CPU's own counters counts.
+    CpuEvent as "CPU event" {
+        /// Clock cycles.
+        Cycles = "cycles",
+        /// Instructions that were retired.
+        Instructions = "instructions",
+        /// Misses of the cache that the kernel picks for this CPU, usually the last level.
+        CacheMisses = "cache_misses",
+        /// Branches that were predicted wrongly.
+        BranchMisses = "branch_misses",
+    }
+}
+
+label! {
     /// The clock that timed an event. A launch returns at once, so host time is not kernel time.
     #[derive(Default)]
     Clock as "clock" {

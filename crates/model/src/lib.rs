@@ -45,9 +45,10 @@ pub use grid::{Grid, Layout, MAX_DURATION};
 pub use histogram::{Exemplar, Histogram, TraceContext};
 pub use identity::Identity;
 pub use kernel::{is_communication, kernel_name};
-pub use key::{Counter, Gauge, Latency, OpKey, Operation};
+pub use key::{Counter, Gauge, HostCpu, Latency, OpKey, Operation};
 pub use labels::{
-    BatchClass, Clock, Device, DropReason, EventType, Gpu, Memory, Phase, TokenType, UnknownLabel,
+    BatchClass, Clock, CpuEvent, CpuMode, Device, DropReason, EventType, Gpu, Memory, Phase,
+    TokenType, UnknownLabel,
 };
 pub use name::{Name, printable};
 pub use occupancy::{GpuProperties, Missing, Occupancy, Resource, Vendor};

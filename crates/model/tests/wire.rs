@@ -70,6 +70,7 @@ fn batch(name: &str, nanos: &[u64]) -> Batch {
         is_last: true,
         identity: Identity::default().with_service(&name),
         events: totals.into_events().collect(),
+        ..Batch::default()
     }
 }
 
@@ -171,4 +172,24 @@ fn no_errors_and_no_known_results_arrive_as_different_things() {
         let (arrived, _) = Batch::decode(&sent.encode()).unwrap();
         assert!(matches!(&arrived.events[..], [Event::Ops(_, op)] if op.errors == errors));
     }
+}
+
+#[test]
+fn the_hosts_counters_and_cgroups_arrive_as_they_were_sent() {
+    let keys = [
+        HostCpu::Time(CpuMode::System),
+        HostCpu::Wait,
+        HostCpu::Throttled,
+        HostCpu::Saturated,
+        HostCpu::Events(CpuEvent::CacheMisses, CpuMode::All),
+        HostCpu::Missed(CpuEvent::Cycles),
+    ];
+    let sent = Batch {
+        events: keys
+            .map(|key| Event::Count(Counter::HostCpu(key), 3))
+            .into(),
+        throttled_cgroups: [(u64::MAX, 0), (7, 900)].into(),
+        ..Batch::default()
+    };
+    assert_eq!(Batch::decode(&sent.encode()), Ok((sent, 0)));
 }

@@ -8,6 +8,7 @@ use inferometer_model::{Event, Identity, Service, Snapshot, Totals, report::Repo
 
 use crate::cell::Cell;
 use crate::device::Submitted;
+use crate::host::Host;
 use crate::shard::{self, Shard};
 use crate::{recent, registry};
 
@@ -21,6 +22,10 @@ pub(crate) struct Collector {
     feeds: BTreeMap<u64, Totals>,
     feeds_opened: u64,
     submitted: Submitted,
+    /// From when recording was first enabled.
+    pub(crate) host: Option<Host>,
+    /// Another recorder in this process reads the host, and both send to one exporter.
+    pub(crate) leaves_host: bool,
 }
 
 /// Taken before the registry's and the pool's locks, never after.
@@ -36,12 +41,16 @@ fn cells() -> impl Iterator<Item = &'static Cell> {
 
 impl Collector {
     pub(crate) fn mark_start(&mut self) -> SystemTime {
+        self.host.get_or_insert_with(Host::from_now);
         *self.since.get_or_insert_with(SystemTime::now)
     }
 
     fn collect(&mut self) {
         let mut events = registry::lock().standing_events();
         events.extend(self.submitted.levels());
+        if !self.leaves_host {
+            events.extend(self.host.iter_mut().flat_map(Host::rises));
+        }
         for cell in cells() {
             cell.drain_into(&mut events);
             events.drain(..).for_each(|event| self.hand_out(event));
@@ -77,6 +86,8 @@ impl Collector {
                 .map(|&feed| (feed, Totals::default()))
                 .collect(),
             feeds_opened: self.feeds_opened,
+            host: Some(Host::of_child()),
+            leaves_host: self.leaves_host,
             ..Self::default()
         };
         std::mem::forget(std::mem::replace(self, child));
@@ -134,12 +145,17 @@ pub fn snapshot() -> Snapshot {
 
 /// The breakdown of everything recorded since the start or the last [`reset`].
 pub fn report() -> Report {
-    service().report(SystemTime::now())
+    let report = service().report(SystemTime::now());
+    #[cfg(all(feature = "hotspots", target_os = "linux"))]
+    let report = crate::hotspots::added_to(report);
+    report
 }
 
 /// Starts [`snapshot`], [`report`] and the peaks of memory afresh, as after a warm-up. An
 /// exporter's counters are not affected.
 pub fn reset() {
+    #[cfg(all(feature = "hotspots", target_os = "linux"))]
+    crate::hotspots::reset();
     let mut collector = lock();
     collector.collect();
     collector.totals = Arc::default();

@@ -3,6 +3,8 @@
 mod capture;
 mod cards;
 mod clock;
+#[cfg(target_os = "linux")]
+mod cpu_events;
 mod exporter;
 
 use std::sync::mpsc::{self, Receiver};
@@ -17,7 +19,7 @@ const LOCAL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Say what can be measured here, and how to fix what cannot
 ///
-/// Checks the GPUs' drivers and libraries, the clock, and the exporter at INFEROMETER_ENDPOINT with
+/// Checks the GPUs' drivers and libraries, the clock, the CPU's counters, and the exporter at INFEROMETER_ENDPOINT with
 /// INFEROMETER_TOKEN. Run it where the engine runs. It exits with 1 if something is there and
 /// broken, and with 0 if things are only missing.
 #[derive(clap::Args)]
@@ -70,6 +72,8 @@ impl Doctor {
             Check::start("libcupti", LOCAL_DEADLINE, || [capture::cupti()])?,
             Check::start("capture library", LOCAL_DEADLINE, || [capture::library()])?,
             Check::start("clock", LOCAL_DEADLINE, || [clock::check(sysfs)])?,
+            #[cfg(target_os = "linux")]
+            Check::start("CPU counters", LOCAL_DEADLINE, || [cpu_events::check()])?,
             Check::start("endpoint", remote, move || [exporter::endpoint(timeout)])?,
             Check::start("metrics", remote, move || {
                 [exporter::metrics(metrics.as_deref(), &connect)]

@@ -114,6 +114,7 @@ fn side(measured: Measured, reading: Reading) -> Side {
         requests,
         stages,
         sensors,
+        host_cpu: measured.host_cpu,
         notes,
     }
 }

@@ -6,6 +6,7 @@ use super::api::{Api, Series};
 use super::plan::Planned;
 use super::promql::{self, Counter, Scope};
 use super::window::Window;
+use crate::explain::side::HostCpu;
 
 const SLICES: i64 = 12;
 const BY_OP: &str = "by (op, event_type, gpu, clock, phase)";
@@ -43,6 +44,7 @@ pub(super) struct Measured {
     pub(super) busy: Vec<Series>,
     pub(super) throttled: Vec<Series>,
     pub(super) clocks: Vec<Series>,
+    pub(super) host_cpu: HostCpu,
 }
 
 struct Reader<'a, 'b> {
@@ -68,6 +70,13 @@ impl Reader<'_, '_> {
             counts: self.sum(grouping, Counter::Count(histogram))?,
             seconds: self.sum(grouping, Counter::Sum(histogram))?,
         })
+    }
+
+    /// Here a zero is kept, since it says more than a counter that is not there.
+    fn total(&mut self, counter: &'static Metric) -> Result<Option<f64>, String> {
+        let rise = self.scope.rise(Counter::Plain(counter), self.slice);
+        let found = (self.api).over(format!("sum({rise})"), self.window, self.slice)?;
+        Ok(found.first().map(Series::total))
     }
 
     fn card_mean(&mut self, gauge: &Metric, label: &str) -> Result<Vec<Series>, String> {
@@ -107,6 +116,12 @@ impl Measured {
             per_output_token: read.timed("", &TIME_PER_OUTPUT_TOKEN)?,
             tokens: read.sum("by (type)", Counter::Plain(&TOKENS))?,
             stages: read.timed("by (stage)", &STAGE_DURATION)?,
+            host_cpu: HostCpu {
+                elapsed: Some(window.length() as f64),
+                wait: read.total(&HOST_CPU_WAIT)?,
+                throttled: read.total(&HOST_CPU_THROTTLED)?,
+                saturated: read.total(&HOST_CPU_SATURATED)?,
+            },
             ..Self::default()
         };
         if scope.has(&STEP_DURATION) {

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use inferometer_model::{Gauge, Identity};
 
+use super::cgroups::Cgroups;
+
 /// Recorders send each second, so one that has been silent this long was killed or is stopped.
 const GAUGES_LAST: Duration = Duration::from_secs(5);
 
@@ -27,6 +29,7 @@ pub(super) struct Instances {
     sequences: HashMap<u64, Sequence>,
     live: HashMap<u64, Live>,
     levels: usize,
+    pub(super) cgroups: Cgroups,
 }
 
 struct Sequence {
@@ -96,6 +99,7 @@ impl Instances {
     }
 
     pub(super) fn expire(&mut self, now: SystemTime) {
+        self.cgroups.expire(now);
         self.sequences.retain(|_, known| known.until > now);
         self.live.retain(|_, live| live.heard + GAUGES_LAST > now);
         self.levels = self.live.values().map(|live| live.levels.len()).sum();
@@ -198,6 +202,7 @@ mod tests {
             sequences,
             live,
             levels,
+            ..
         } = instances;
         assert_eq!((sequences.capacity(), live.capacity(), levels), (0, 0, 0));
     }

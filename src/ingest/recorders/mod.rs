@@ -1,5 +1,6 @@
 //! The totals that recorders in other processes send, counted once however often they arrive.
 
+mod cgroups;
 mod instances;
 mod slow_step;
 
@@ -10,7 +11,7 @@ use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::{Router, http::StatusCode, routing::post};
 use inferometer_model::wire::{self, Batch, DecodeError};
-use inferometer_model::{Event, Reading};
+use inferometer_model::{Counter, Event, HostCpu, Reading};
 
 use super::{Ingest, body::Incoming, otlp};
 use crate::store::{Source, SourceError, Store, lock};
@@ -87,6 +88,12 @@ impl Recorders {
         // Held until the totals are in, so that a retry is not acknowledged before they are.
         let mut instances = lock(&self.instances);
         if instances.admit(batch.instance, batch.sequence, batch.is_last, now) {
+            for event in &mut sums {
+                if let Event::Count(Counter::HostCpu(HostCpu::Throttled), rise) = event {
+                    *rise =
+                        (instances.cgroups).news(&identity, &batch.throttled_cgroups, *rise, now);
+                }
+            }
             store.record(&identity, sums, now);
             if !batch.is_last && !instances.hold(batch.instance, identity, levels, now) {
                 health.count_dropped(TOO_MANY_GAUGES, 1);

@@ -6,10 +6,11 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
-use std::{mem, sync::Arc};
+use std::{iter, mem, sync::Arc};
 
 use inferometer_model::{
-    Device, Event, Gauge, Identity, Name, Reading, Service, Table, Totals, catalogue,
+    Counter, Device, Event, Gauge, HostCpu, Identity, Name, Reading, Service, Table, Totals,
+    catalogue,
 };
 
 pub(crate) use room::Limits;
@@ -73,12 +74,23 @@ impl Services {
         {
             self.expire(now);
         }
+        // Any process has CPU time, so that alone makes no service.
         let mut events = events.into_iter().peekable();
-        if events.peek().is_none() && !self.held.contains_key(identity) {
+        let cpu = Vec::from_iter(iter::from_fn(|| events.next_if(is_host_cpu)));
+        let has_work = events.peek().is_some();
+        if !has_work && !self.held.contains_key(identity) {
             return;
         }
+        // The CPU's own counters come from beside a program, and do not show that it still records.
+        let is_alive = has_work || cpu.is_empty() || !cpu.iter().all(is_cpu_event);
+        let events = cpu.into_iter().chain(events);
 
-        let (key, mut held) = self.take(identity, now);
+        let heard = if is_alive {
+            now
+        } else {
+            SystemTime::UNIX_EPOCH
+        };
+        let (key, mut held) = self.take(identity, heard);
         let is_folded = key != *identity;
         let mut siblings = None;
         let mut homeless = Vec::new();
@@ -237,6 +249,20 @@ impl Services {
         ]
         .map(|(metric, value)| Reading::new(metric, self.since, value))
     }
+}
+
+fn is_host_cpu(event: &Event) -> bool {
+    matches!(event, Event::Count(Counter::HostCpu(_), _))
+}
+
+fn is_cpu_event(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Count(
+            Counter::HostCpu(HostCpu::Events(..) | HostCpu::Missed(_)),
+            _
+        )
+    )
 }
 
 fn overflow_identity() -> Identity {

@@ -1,6 +1,8 @@
 use std::time::UNIX_EPOCH;
 
-use inferometer_model::{Call, EventType, Gauge, Gpu, Latency, OpKey, Operation};
+use inferometer_model::{
+    Call, CpuEvent, CpuMode, EventType, Gauge, Gpu, Latency, OpKey, Operation,
+};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
@@ -191,4 +193,25 @@ fn a_live_gauge_keeps_its_series_when_the_store_has_filled_up() {
     services.record(&named("a"), in_flight(3.0), at(1));
     let gauges = &services.all()[0].totals.gauges;
     assert_eq!(gauges.get(&Gauge::InFlight), Some(&3.0));
+}
+
+#[test]
+fn cpu_time_makes_no_service_and_counters_from_beside_a_program_keep_none() {
+    let cpu = |key| [Event::Count(Counter::HostCpu(key), 5)];
+    let cycles = HostCpu::Events(CpuEvent::Cycles, CpuMode::User);
+    let mut services = services(5000);
+    services.record(&named("shell"), cpu(HostCpu::Wait), at(0));
+    assert!(services.all().is_empty());
+
+    for (service, key) in [("idle", HostCpu::Wait), ("gone", cycles)] {
+        services.record(&named(service), [copy("early", 0)], at(0));
+        services.record(&named(service), cpu(key), at(0));
+    }
+    assert_eq!(services.series, 4);
+    for now in [50, 100] {
+        services.record(&named("idle"), cpu(HostCpu::Wait), at(now));
+        services.record(&named("gone"), cpu(cycles), at(now));
+    }
+    let left = Vec::from_iter(services.all().into_iter().map(|service| service.identity));
+    assert_eq!(left, [named("idle")]);
 }

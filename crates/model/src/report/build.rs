@@ -4,8 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    FORMAT_VERSION, GpuRow, InSteps, OpLabels, OpRow, Report, StageRow, StepRow, Summary,
-    Throughput, TokenRow, TransferRow,
+    FORMAT_VERSION, GpuRow, HostCpuUse, InSteps, OpLabels, OpRow, Report, StageRow, StepRow,
+    Summary, Throughput, TokenRow, TransferRow,
 };
 use crate::{
     BatchClass, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Histogram, Latency, OpKey,
@@ -24,7 +24,7 @@ impl Report {
         Self::build(totals, Some(in_steps), elapsed)
     }
 
-    /// Whether it has nothing to show.
+    /// Whether it has nothing to show but the CPU time that any process has.
     pub fn is_empty(&self) -> bool {
         let Self {
             version,
@@ -37,6 +37,7 @@ impl Report {
                 version,
                 identity,
                 elapsed_seconds,
+                host_cpu: self.host_cpu.clone(),
                 ..Self::default()
             }
     }
@@ -57,6 +58,7 @@ impl Report {
             time_per_token: time_per_token(totals, &steps, &ops),
             transfers: transfers(totals),
             gpus: gpus(totals),
+            host_cpu: HostCpuUse::of(totals),
             dropped: dropped(totals),
             ops_across_gpus: ops_across_gpus(totals, in_steps, &steps),
             steps,

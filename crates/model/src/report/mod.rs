@@ -3,6 +3,8 @@
 //! A field that was not measured is `None`, and absent from the JSON.
 
 mod build;
+mod host_cpu;
+mod hotspots;
 mod print;
 mod recorded;
 pub mod table;
@@ -12,6 +14,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{Clock, Device, EventType, Identity, Launch, Name, Phase, Route};
+pub use hotspots::{HotspotRow, Hotspots};
+pub use host_cpu::{CpuEventRow, HostCpuUse};
 pub use recorded::{CounterRow, GpuSteps, LaunchRow, OriginRow};
 
 /// The version of the JSON. Fields may be added within a version, and none changes its meaning.
@@ -84,9 +88,15 @@ pub struct Report {
     pub transfers: Vec<TransferRow>,
     /// GPUs and the host's memory.
     pub gpus: Vec<GpuRow>,
+    /// What its processes got of the host's CPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_cpu: Option<HostCpuUse>,
     /// Hardware counters, by kernel.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counters: Vec<CounterRow>,
+    /// Where CPU time went, if it was sampled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hotspots: Option<Hotspots>,
     /// What its source lacks, in sentences.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

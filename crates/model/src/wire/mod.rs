@@ -7,6 +7,8 @@
 
 mod series;
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 
 use crate::{Event, Identity};
@@ -37,6 +39,9 @@ pub struct Batch {
     pub identity: Identity,
     /// Sums and levels, as from [`Totals::into_events`](crate::Totals::into_events).
     pub events: Vec<Event>,
+    /// The nanoseconds for which each of the process's cgroups has ever been throttled. By these
+    /// the exporter tells what part of a rise another worker has reported.
+    pub throttled_cgroups: BTreeMap<u64, u64>,
 }
 
 /// Why a body is not a batch.
@@ -66,7 +71,9 @@ struct Header {
     #[prost(bool, tag = "4")]
     is_last: bool,
     #[prost(btree_map = "string, string", tag = "5")]
-    identity: std::collections::BTreeMap<String, String>,
+    identity: BTreeMap<String, String>,
+    #[prost(btree_map = "fixed64, uint64", tag = "6")]
+    throttled_cgroups: BTreeMap<u64, u64>,
 }
 
 impl Batch {
@@ -87,6 +94,7 @@ impl Batch {
                 .into_iter()
                 .map(|(key, value)| (key.into(), value.into()))
                 .collect(),
+            throttled_cgroups: self.throttled_cgroups.clone(),
         };
         let mut body = header.encode_length_delimited_to_vec();
         for series in self.events.iter().filter_map(Series::of) {
@@ -124,6 +132,7 @@ impl Batch {
             is_last: header.is_last,
             identity: attributes.fold(Identity::default(), |so_far, (k, v)| so_far.with(k, v)),
             events,
+            throttled_cgroups: header.throttled_cgroups,
         };
         Ok((batch, unknown as u64))
     }

@@ -6,8 +6,8 @@ use prost::Message;
 
 use crate::histogram::saturating_nanos as nanos;
 use crate::{
-    Counter, Device, Event, Gauge, Gpu, Histogram, Latency, Launch, Layout, Name, OpKey, OpTotals,
-    Operation, Route, Transfers,
+    Counter, Device, Event, Gauge, Gpu, Histogram, HostCpu, Latency, Launch, Layout, Name, OpKey,
+    OpTotals, Operation, Route, Transfers,
 };
 
 #[derive(Message)]
@@ -182,6 +182,16 @@ impl Series {
             Counter::Freed(op, device) => Self::on("freed", device, &[op]),
             Counter::BusyNanos(device) => Self::on("busy", device, &[]),
             Counter::Dropped(reason) => Self::new("dropped", &[reason.as_str()]),
+            Counter::HostCpu(key) => match key {
+                HostCpu::Time(mode) => Self::new("cpu_time", &[mode.as_str()]),
+                HostCpu::Wait => Self::new("cpu_wait", &[]),
+                HostCpu::Throttled => Self::new("cpu_throttled", &[]),
+                HostCpu::Saturated => Self::new("cpu_saturated", &[]),
+                HostCpu::Events(event, mode) => {
+                    Self::new("cpu_events", &[event.as_str(), mode.as_str()])
+                }
+                HostCpu::Missed(event) => Self::new("cpu_missed", &[event.as_str()]),
+            },
         }
     }
 
@@ -212,6 +222,7 @@ impl Series {
         let latency =
             |key: Latency| Ok(Event::Latencies(key.clone(), self.histogram(key.layout())?));
         let count = |key| Ok(Event::Count(key, self.count));
+        let cpu = |key| count(Counter::HostCpu(key));
         let level = |key| Ok(Event::Level(key, quantity(self.level)?));
         match self.kind.as_str() {
             "op" => {
@@ -236,6 +247,12 @@ impl Series {
             "freed" => count(Counter::Freed(name(2), device()?)),
             "busy" => count(Counter::BusyNanos(device()?)),
             "dropped" => count(Counter::Dropped(parse(label(0))?)),
+            "cpu_time" => cpu(HostCpu::Time(parse(label(0))?)),
+            "cpu_wait" => cpu(HostCpu::Wait),
+            "cpu_throttled" => cpu(HostCpu::Throttled),
+            "cpu_saturated" => cpu(HostCpu::Saturated),
+            "cpu_events" => cpu(HostCpu::Events(parse(label(0))?, parse(label(1))?)),
+            "cpu_missed" => cpu(HostCpu::Missed(parse(label(0))?)),
             "in_flight" => level(Gauge::InFlight),
             "memory_in_use" => level(Gauge::MemoryInUse(device()?)),
             "memory_peak" => level(Gauge::MemoryPeak(device()?)),

@@ -1,5 +1,6 @@
 //! The thread that sends totals to `inferometer serve`, and what starts and flushes it.
 
+pub(crate) mod courier;
 mod http;
 mod outbox;
 

@@ -9,7 +9,7 @@ use inferometer_model::wire::{self, Batch};
 use inferometer_model::{DropReason, Event, Identity, Totals};
 
 use super::http::Failure;
-use crate::thread;
+use crate::{collector, host::Host, thread};
 
 /// Keeps a batch of full histograms under 4 MiB.
 const SERIES_PER_BATCH: usize = 512;
@@ -72,6 +72,7 @@ impl Outbox {
             .partition(|event| matches!(event, Event::Level(..)));
         levels.truncate(wire::MAX_SERIES - SERIES_PER_BATCH);
         sums.reverse();
+        let cgroups = collector::lock().host.as_ref().map(Host::throttled_cgroups);
         loop {
             let part = sums.split_off(sums.len().saturating_sub(SERIES_PER_BATCH));
             self.sequence += 1;
@@ -85,6 +86,7 @@ impl Outbox {
                     .rev()
                     .chain(levels.iter().cloned())
                     .collect(),
+                throttled_cgroups: cgroups.clone().unwrap_or_default(),
             };
             self.waiting.push_back(batch.encode());
             if sums.is_empty() {

@@ -1,8 +1,8 @@
 //! Every metric of the catalogue through the encoder.
 
 use inferometer_model::{
-    BatchClass, Call, Device, DropReason, EventType, Gauge, Gpu, Memory, Name, OpKey, Operation,
-    Phase, Reading, catalogue,
+    BatchClass, Call, CpuEvent, CpuMode, Device, DropReason, EventType, Gauge, Gpu, HostCpu,
+    Memory, Name, OpKey, Operation, Phase, Reading, catalogue,
 };
 
 use super::*;
@@ -37,6 +37,7 @@ fn every_metric(now: SystemTime) -> Snapshot {
         Counter::Allocated(op.clone(), device.clone()),
         Counter::Freed(op.clone(), device.clone()),
         Counter::BusyNanos(device.clone()),
+        Counter::HostCpu(HostCpu::Events(CpuEvent::Cycles, CpuMode::User)),
         Counter::Dropped(DropReason::DurationTooLong),
     ];
     let gauges = [

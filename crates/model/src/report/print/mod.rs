@@ -1,6 +1,7 @@
 //! A report as text for a terminal, with what matters most at the top.
 
 mod devices;
+mod hotspots;
 mod ops;
 
 use std::fmt::{self, Display};
@@ -29,8 +30,10 @@ impl Display for Report {
         tables.extend([self.gpus_in_steps(), self.ops(Clock::Host)]);
         tables.extend(self.time_per_step(Clock::Host));
         tables.extend([self.time_per_token(), self.launches(), self.counters()]);
+        tables.extend(self.host_cpu_tables());
         tables.extend([self.errors(), self.dropped()]);
         tables.iter().try_for_each(|table| table.fmt(f))?;
+        (self.hotspots.iter()).try_for_each(|hotspots| hotspots.print(f))?;
         paragraphs(&[self.gaps(), self.notes.clone()].concat(), f)
     }
 }

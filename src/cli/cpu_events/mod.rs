@@ -1,0 +1,135 @@
+//! The CPU's own counters, for the program that `run` becomes, with its threads and children.
+//!
+//! `run` leaves no process of its own, and a program may close any descriptor. So the counters are
+//! opened here before `exec`, and held and read by a process off to the side.
+
+mod aside;
+
+use std::os::fd::AsRawFd;
+use std::time::{Duration, SystemTime};
+use std::{io, mem};
+
+use inferometer_model::{Counter, CpuEvent, CpuMode, Event, HostCpu, Identity, Totals};
+use inferometer_recorder::device::Courier;
+use perf_event::{Builder, events::Hardware};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// The kernel's generic events, which it maps to each vendor's own.
+pub(super) const EVENTS: [(CpuEvent, Hardware); 4] = [
+    (CpuEvent::Cycles, Hardware::CPU_CYCLES),
+    (CpuEvent::Instructions, Hardware::INSTRUCTIONS),
+    (CpuEvent::CacheMisses, Hardware::CACHE_MISSES),
+    (CpuEvent::BranchMisses, Hardware::BRANCH_MISSES),
+];
+
+/// One event's counter. It starts when this thread calls `exec`.
+pub(super) struct Tally {
+    event: CpuEvent,
+    pub(super) mode: CpuMode,
+    counter: perf_event::Counter,
+    last: Reading,
+}
+
+/// Times are CPU time in nanoseconds.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    count: u64,
+    counted: u64,
+    missed: u64,
+}
+
+impl Tally {
+    /// Counts in the kernel too, if that is permitted.
+    pub(super) fn open((event, hardware): (CpuEvent, Hardware)) -> io::Result<Self> {
+        let open = |mode| {
+            let mut builder = Builder::new(hardware);
+            builder.inherit(true).enable_on_exec(true);
+            Ok(Self {
+                event,
+                mode,
+                counter: builder.exclude_kernel(mode == CpuMode::User).build()?,
+                last: Reading::default(),
+            })
+        };
+        open(CpuMode::All).or_else(|_: io::Error| open(CpuMode::User))
+    }
+
+    fn rises(&mut self) -> Vec<(HostCpu, u64)> {
+        let Ok(read) = self.counter.read_count_and_time() else {
+            return Vec::new();
+        };
+        let now = Reading {
+            count: read.count,
+            counted: read.time_running,
+            missed: (read.time_enabled.saturating_sub(read.time_running)).max(self.last.missed),
+        };
+        rises(
+            self.event,
+            self.mode,
+            mem::replace(&mut self.last, now),
+            now,
+        )
+    }
+}
+
+/// With more events than counters the kernel lets them take turns. `perf` scales a count up for the
+/// time that it missed, which is a guess; here that time is reported beside it.
+fn rises(event: CpuEvent, mode: CpuMode, before: Reading, now: Reading) -> Vec<(HostCpu, u64)> {
+    let mut rises = vec![(HostCpu::Missed(event), now.missed - before.missed)];
+    if now.counted > 0 {
+        let more = now.count.saturating_sub(before.count);
+        rises.push((HostCpu::Events(event, mode), more));
+    }
+    rises
+}
+
+/// Has the events of the program that this process is about to become sent as `identity`'s. Where
+/// they cannot be counted it does nothing. The process must have one thread.
+pub(super) fn count(identity: Identity) {
+    let mut tallies = Vec::from_iter(EVENTS.into_iter().flat_map(Tally::open));
+    if tallies.is_empty() {
+        return;
+    }
+    let kept = Vec::from_iter(tallies.iter().map(|tally| tally.counter.as_raw_fd()));
+    aside::start(&kept, |program| {
+        let Some(mut courier) = Courier::new(identity) else {
+            return;
+        };
+        loop {
+            let is_last = program.ends_within(INTERVAL);
+            courier.send(|| totals(&mut tallies), is_last);
+            if is_last {
+                return;
+            }
+        }
+    });
+}
+
+fn totals(tallies: &mut [Tally]) -> Totals {
+    let (mut totals, now) = (Totals::default(), SystemTime::now());
+    for (key, more) in tallies.iter_mut().flat_map(Tally::rises) {
+        totals.record(Event::Count(Counter::HostCpu(key), more), now);
+    }
+    totals
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_never_scaled_and_is_absent_until_it_has_had_a_counter() {
+        let (event, mode) = (CpuEvent::Cycles, CpuMode::User);
+        let [start, starved, shared] =
+            [(0, 0, 0), (0, 0, 50), (700, 10, 80)].map(|(count, counted, missed)| Reading {
+                count,
+                counted,
+                missed,
+            });
+        let (missed, events) = (HostCpu::Missed(event), HostCpu::Events(event, mode));
+        assert_eq!(rises(event, mode, start, starved), [(missed, 50)]);
+        let found = rises(event, mode, starved, shared);
+        assert_eq!(found, [(missed, 30), (events, 700)]);
+    }
+}
