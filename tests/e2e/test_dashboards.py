@@ -316,6 +316,10 @@ def test_request_spans_alone_fill_the_latency_dashboard(view):
         "Inter-token latency",
         "Inter-token latency, distribution",
         "Requests in flight",
+        "CPU time",
+        "Wait for a core",
+        "CPU throttling",
+        "Threads at a whole core",
     }
     assert all("recorder" in json.dumps(PANELS[title]["fieldConfig"]) for title in empty)
 
