@@ -58,7 +58,7 @@ impl Strand {
             PyResult::Ok(reference.transpose()?.map(|it| Self::Task(it.unbind())))
         };
         // Before Python 3.12, asking for the running loop takes a system call.
-        if let Some(event_loop) = Turn::latest().event_loop(py)
+        if let Some(event_loop) = Turn::event_loop(py)
             && let Some(task) = task_of(&event_loop)?
         {
             return Ok((task, Some(event_loop)));
@@ -104,21 +104,30 @@ impl Strand {
 pub(crate) struct Turn(Weak<Py<PyAny>>);
 
 thread_local! {
-    static LATEST: RefCell<Turn> = const { RefCell::new(Turn(Weak::new())) };
+    /// With the address of its loop.
+    static LATEST: RefCell<(usize, Turn)> = const { RefCell::new((0, Turn(Weak::new()))) };
 }
 
 impl Turn {
     /// The present turn. Only the first call in each queues a callback.
     pub(crate) fn of(event_loop: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (py, latest) = (event_loop.py(), Self::latest());
-        if latest.event_loop(py).is_some_and(|it| it.is(event_loop)) {
-            return Ok(latest);
+        let latest = LATEST.with_borrow(|(address, turn)| {
+            (*address == event_loop.as_ptr().addr() && !turn.is_over()).then(|| turn.clone())
+        });
+        if let Some(turn) = latest {
+            return Ok(turn);
         }
         let held = Arc::new(event_loop.clone().unbind());
         let turn = Self(Arc::downgrade(&held));
-        event_loop.call_method1(intern!(py, "call_soon"), (EndOfTurn(Some(held)),))?;
-        LATEST.set(turn.clone());
+        let call_soon = intern!(event_loop.py(), "call_soon");
+        event_loop.call_method1(call_soon, (EndOfTurn(Some(held)),))?;
+        LATEST.set((event_loop.as_ptr().addr(), turn.clone()));
         Ok(turn)
+    }
+
+    /// Whether this thread is still in the turn.
+    pub(crate) fn is_present(&self) -> bool {
+        !self.is_over() && LATEST.with_borrow(|(_, latest)| latest.0.ptr_eq(&self.0))
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -130,12 +139,9 @@ impl Turn {
         LATEST.take();
     }
 
-    fn latest() -> Self {
-        LATEST.with_borrow(Clone::clone)
-    }
-
-    fn event_loop<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyAny>> {
-        Some(self.0.upgrade()?.bind(py).clone())
+    /// The loop that this thread is in a turn of, if a span has begun in that turn.
+    fn event_loop(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+        LATEST.with_borrow(|(_, turn)| Some(turn.0.upgrade()?.bind(py).clone()))
     }
 }
 

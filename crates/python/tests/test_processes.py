@@ -176,7 +176,7 @@ def test_under_run_nothing_counts_twice_and_captured_work_has_the_steps_phase(ex
     assert exporter.calls("ours") == exporter.calls("theirs", phase="decode") == 3
     assert exporter.calls("theirs", phase="none") == 1
     assert exporter.total("inferometer_step_duration_seconds_count") == 3
-    assert 0 < exporter.total("inferometer_host_cpu_seconds_total") < 1.2 * float(done.stdout)
+    assert 0 < exporter.total("inferometer_host_cpu_time_seconds_total") < 1.2 * float(done.stdout)
 
 
 def test_under_run_a_terminated_worker_sends_what_both_recorders_hold(exporter):

@@ -63,6 +63,12 @@ def test_a_stream_passes_on_send_throw_and_the_return_value():
     assert (recorded.output_tokens(), recorded.endings()) == (3, FINISHED)
 
 
+def test_what_is_thrown_into_a_plain_iterator_comes_out_again():
+    with pytest.raises(OSError, match="disk"):
+        stream([1, 2]).throw(OSError("disk"))
+    assert recorded.endings() == FAILED
+
+
 def test_a_stream_that_raises_has_failed():
     with pytest.raises(ZeroDivisionError):
         list(stream(1 / x for x in [1, 0]))
@@ -94,7 +100,7 @@ def test_a_stream_is_iterable_in_the_ways_of_its_source_and_has_its_attributes()
     assert not isinstance(stream([]), AsyncIterable)
     assert not isinstance(stream(numbers()), Iterable)
     assert stream(Both()).model == "small"
-    assert list(request().stream(Both([7]))) == [7]  # type: ignore[call-overload]
+    assert list(request().stream(Both([7]))) == [7]
     assert asyncio.run(collect(stream(Both()))) == [0, 1, 2]
 
 

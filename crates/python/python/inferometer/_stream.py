@@ -112,9 +112,9 @@ class _EitherStream(Stream[T], AsyncStream[T]):
     pass
 
 
-def _raise(kind: Any, value: BaseException | None = None, _traceback: object = None) -> Any:  # noqa: ANN401
+def _raise(*exception: Any) -> Any:  # noqa: ANN401
     """What `yield from` does in place of `throw`, with an iterator that has none."""
-    raise kind if value is None else value
+    raise next((part for part in exception if isinstance(part, BaseException)), exception[0])
 
 
 def _methods(name: str, iterator: object, source: object) -> list[Callable[[], Any]]:

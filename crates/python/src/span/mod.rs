@@ -125,14 +125,8 @@ impl Span {
 
     /// Ends the innermost pass of this thread or task, or else the oldest that another began.
     fn end(&self, py: Python<'_>) -> PyResult<()> {
+        let here = Strand::current(py)?;
         let mut open = lock(&self.open);
-        // The usual case, in which there is no need to ask asyncio.
-        let mut here = Strand::thread();
-        if open.len() != 1 || open[0].strand() != here.id() {
-            drop(open);
-            here = Strand::current(py)?;
-            open = lock(&self.open);
-        }
         let at = meant(&open, here.id());
         match open.remove(at) {
             Some(pass) => pass.end(here.id()),
@@ -168,6 +162,16 @@ impl Span {
         if Outcome::of(exception) == Outcome::Failed {
             self.fail(exception.py())?;
         }
+        // The usual case, in which there is no need to ask asyncio who is running.
+        let mut open = lock(&self.open);
+        if open.len() == 1
+            && let Some(pass) = open.pop_front_if(|pass| pass.is_where_it_began())
+        {
+            let here = pass.strand();
+            pass.end(here);
+            return Ok(());
+        }
+        drop(open);
         self.end(exception.py())
     }
 

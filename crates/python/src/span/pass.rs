@@ -77,6 +77,14 @@ impl Pass {
         self.strand.id()
     }
 
+    /// Whether the thread, or the turn of its loop, is the one that the pass began in.
+    pub(super) fn is_where_it_began(&self) -> bool {
+        match &self.turn {
+            Some(turn) => turn.is_present(),
+            None => self.strand() == Strand::thread().id(),
+        }
+    }
+
     pub(super) fn op_span(&mut self) -> Option<&mut OwnedSpan> {
         match self.timer.get()? {
             Timer::Op(span, _) => Some(span),
