@@ -113,6 +113,7 @@ pub(super) struct MarkRecord {
     pub(super) time: Interval,
     pub(super) thread: u32,
     pub(super) mark: StepMark,
+    pub(super) prompt_tokens: u32,
 }
 
 type Set<T> = IndexSet<T, foldhash::fast::RandomState>;
@@ -167,7 +168,13 @@ impl Recording {
         });
         let is_call = matches!(role, Role::Call(_));
         if let Some(mark) = StepMark::parse(event.name).filter(|_| !is_call) {
-            return self.marks.push(MarkRecord { time, thread, mark });
+            let prompt_tokens = StepMark::prompt_tokens(event.name).unwrap_or(0);
+            return self.marks.push(MarkRecord {
+                time,
+                thread,
+                mark,
+                prompt_tokens,
+            });
         }
         let name = self.name(&fold(event.name));
         self.host.push(HostRecord {

@@ -35,6 +35,31 @@ impl StepMark {
         })
     }
 
+    /// The tokens of prompts that the step reads, where the name of its mark tells them.
+    ///
+    /// ```
+    /// use inferometer_model::StepMark;
+    ///
+    /// for name in [
+    ///     "execute_context_1(512)_generation_31(31)",
+    ///     "step[EXTEND bs=2 toks=512]",
+    ///     "[Executor] _forward_step 65: 1 ctx reqs, 512 ctx tokens, 31 gen reqs",
+    /// ] {
+    ///     assert_eq!(StepMark::prompt_tokens(name), Some(512));
+    /// }
+    /// assert_eq!(StepMark::prompt_tokens("ProfilerStep#3"), None);
+    /// ```
+    pub fn prompt_tokens(raw_name: &str) -> Option<u32> {
+        let digits = if let Some((_, rest)) = raw_name.split_once("context_") {
+            number(rest)?.1.strip_prefix('(')?
+        } else if let Some((_, rest)) = raw_name.split_once(" toks=") {
+            rest
+        } else {
+            raw_name.split_once(" ctx tokens")?.0.rsplit(' ').next()?
+        };
+        Some(number(digits)?.0)
+    }
+
     fn without_domain(name: &str) -> Option<Self> {
         if let Some(rest) = name.strip_prefix("ProfilerStep#") {
             number(rest).map(|_| Self::default())

@@ -22,6 +22,7 @@ struct Sums {
     steps: BTreeMap<Phase, (u64, u128, u128, u128)>,
     /// The self time of the work that each phase's steps launched, and the gaps before it.
     launched: BTreeMap<Phase, (u128, u128)>,
+    prompt_tokens: BTreeMap<Phase, u64>,
     /// Where the work so far ends, in the recording that is being read.
     busy_until: Option<i64>,
 }
@@ -61,6 +62,7 @@ impl Gpus {
             for (phase, more) in times.steps {
                 let (count, busy, idle, squares) = sums.steps.entry(phase).or_default();
                 *count += more.count;
+                *sums.prompt_tokens.entry(phase).or_default() += more.prompt_tokens;
                 *busy += u128::from(more.busy);
                 *idle += u128::from(more.idle);
                 *squares = squares.saturating_add(more.idle_squares);
@@ -91,6 +93,8 @@ impl Gpus {
                         let (work, gaps) = sums.launched.get(&phase).copied().unwrap_or_default();
                         (steps.launched_seconds, steps.gap_seconds) =
                             (seconds(work), seconds(gaps));
+                        let tokens = sums.prompt_tokens.get(&phase).copied();
+                        steps.prompt_tokens = tokens.filter(|&tokens| tokens > 0);
                         steps
                     }),
             );

@@ -26,6 +26,7 @@ pub(crate) struct StepTimes {
     pub(crate) busy: u64,
     pub(crate) idle: u64,
     pub(crate) idle_squares: u128,
+    pub(crate) prompt_tokens: u64,
 }
 
 /// The moments that some intervals cover, sorted and disjoint.
@@ -147,11 +148,12 @@ impl Timeline {
             .all()
             .iter()
             .filter(|step| gpu.processes.contains(&process(step.thread)));
-        let mut steps = Vec::from_iter(feeding.map(|step| (step.mark.phase, step.time)));
-        steps.sort_by_key(|&(phase, time)| (phase, time.start));
-        let times = |steps: &[(Phase, Interval)]| {
+        let mut steps =
+            Vec::from_iter(feeding.map(|step| (step.mark.phase, step.time, step.prompt_tokens)));
+        steps.sort_by_key(|&(phase, time, _)| (phase, time.start));
+        let times = |steps: &[(Phase, Interval, u32)]| {
             let mut open = Union::default();
-            steps.iter().for_each(|&(_, time)| open.add(time));
+            steps.iter().for_each(|&(_, time, _)| open.add(time));
             let busy = open.overlap(&gpu.busy);
             (
                 steps[0].0,
@@ -160,6 +162,7 @@ impl Timeline {
                     busy,
                     idle: open.length() - busy,
                     idle_squares: open.0.iter().map(|&time| gpu.busy.squared_gaps(time)).sum(),
+                    prompt_tokens: steps.iter().map(|&(.., tokens)| u64::from(tokens)).sum(),
                 },
             )
         };

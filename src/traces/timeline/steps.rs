@@ -91,6 +91,7 @@ fn merge_nested(marks: &[MarkRecord]) -> Vec<MarkRecord> {
                 [] => steps.push(outer),
                 [inner] => {
                     inner.time = outer.time;
+                    inner.prompt_tokens = inner.prompt_tokens.max(outer.prompt_tokens);
                     if inner.mark.phase == Phase::None {
                         inner.mark.phase = outer.mark.phase;
                     }

@@ -80,6 +80,9 @@ pub struct GpuSteps {
     pub launched_seconds: f64,
     /// The time from the GPU's running dry to the start of such work.
     pub gap_seconds: f64,
+    /// The tokens of prompts that they read, where their marks tell any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_tokens: Option<u64>,
 }
 
 /// One hardware counter of one kernel.
