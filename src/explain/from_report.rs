@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use inferometer_model::report::{GpuRow, OpLabels, OpRow, Report, Summary};
 use inferometer_model::{Clock, Gpu, Phase};
 
-use super::side::{Calls, Gaps, GpuTime, Op, OpId, Requests, Side, Steps, Unit};
+use super::side::{Calls, Gaps, GpuTime, HostCpu, Op, OpId, Requests, Side, Steps, Unit};
 
 impl Side {
     pub(crate) fn of_report(label: String, report: &Report) -> Self {
@@ -25,6 +25,12 @@ impl Side {
                 input_tokens: served.and_then(|served| Some(served.input_tokens? as f64)),
                 output_tokens: served.and_then(|served| Some(served.output_tokens? as f64)),
             },
+            host_cpu: (report.host_cpu.as_ref()).map_or_else(HostCpu::default, |cpu| HostCpu {
+                elapsed: report.elapsed_seconds,
+                wait: cpu.wait_seconds,
+                throttled: cpu.throttled_seconds,
+                saturated: cpu.saturated_seconds,
+            }),
             ..Self::default()
         };
         let dropped = report.dropped.values().map(|&count| count as f64);
@@ -227,6 +233,7 @@ fn gpu_time(row: &GpuRow, phase: Phase, steps: &Steps, busy: f64) -> Option<GpuT
         busy: busy / count,
         idle: idle / count,
         idle_noise: None,
+        prompt_tokens: marked.and_then(|marked| Some(marked.prompt_tokens? as f64 / count)),
         gaps: Some(Gaps {
             root_sum_square: root_sum_square.unwrap_or(idle) / count,
             between_work: between_work / count,

@@ -1,6 +1,6 @@
 //! Compares one GPU's idle time, and finds the host op that kept it waiting.
 
-use inferometer_model::{Clock, EventType, Gpu};
+use inferometer_model::{Clock, EventType, Gpu, Phase};
 
 use super::noise::{self, Background, Z};
 use super::pair::Pair;
@@ -44,6 +44,17 @@ pub(super) fn part(pair: &Pair, gpu: Gpu, host: &[Part]) -> Part {
     part
 }
 
+/// What the idle time among `parts` holds of the time between steps, on each side.
+pub(super) fn between_steps(pair: &Pair, gpu: Gpu, parts: &[Part]) -> [f64; 2] {
+    let part = (parts.iter()).find(|part| part.kind == Kind::Idle && part.is_significant());
+    let (Some(part), [Some(base), Some(current)]) =
+        (part, pair.sides().map(|steps| steps.gpus.get(&gpu)))
+    else {
+        return [0.0; 2];
+    };
+    [part.before - base.idle, part.after - current.idle].map(|seconds| seconds.max(0.0))
+}
+
 /// How far a `change` of idle time goes in the direction of `sign`. A GPU that is done sooner waits
 /// longer, and the step is none the slower for that.
 fn net([base, current]: [&GpuTime; 2], change: f64, sign: f64) -> f64 {
@@ -72,10 +83,18 @@ fn outside_marks(pair: &Pair, times: [&GpuTime; 2]) -> Option<[f64; 2]> {
     let gaps = [base.gaps?, current.gaps?];
     let change = gaps[1].before_launched - gaps[0].before_launched;
     let sign = change.signum();
-    let least = (change * sign).min((gaps[1].between_work - gaps[0].between_work) * sign);
+    let least = if base.steps == current.steps {
+        (change * sign).min((gaps[1].between_work - gaps[0].between_work) * sign)
+    } else if base.steps.min(current.steps) >= 2.0 && pair.phases[1] != Phase::Prefill {
+        // The first step has no gap before it. One before a prefill is the wait for a request.
+        let usual = gaps[0].before_launched.min(gaps[1].before_launched);
+        change * sign - 2.0 * usual * (1.0 / base.steps - 1.0 / current.steps).abs()
+    } else {
+        return None;
+    };
     let beyond = least - ((current.idle - base.idle) * sign).max(0.0);
     let [_, noise] = noise_of_gaps(pair, times, sign)?;
-    let is_clear = base.steps == current.steps && net(times, beyond * sign, sign) > noise;
+    let is_clear = net(times, beyond * sign, sign) > noise;
     is_clear.then(|| gaps.map(|gaps| gaps.before_launched))
 }
 
@@ -106,8 +125,7 @@ fn noise_of_gaps(pair: &Pair, [base, current]: [&GpuTime; 2], sign: f64) -> Opti
         false => [current, base],
     };
     let gaps = usual.gaps?;
-    let backgrounds = Clock::ALL.iter();
-    let (jitter, shift) = (backgrounds.filter_map(|&clock| Background::of(pair.sides(), clock)))
+    let (jitter, shift) = (pair.backgrounds.values())
         .map(|of| (of.jitter, of.shift))
         .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
         .unwrap_or((Background::UNKNOWN.jitter, Background::UNKNOWN.shift));

@@ -11,7 +11,9 @@ mod pair;
 mod part;
 mod print;
 pub(crate) mod prometheus;
+mod renamed;
 pub(crate) mod side;
+mod sizes;
 mod split;
 mod verdict;
 
@@ -81,20 +83,28 @@ pub(crate) fn explain(
     });
 
     let times = pair.sides().map(|steps| &steps.time);
-    let change = times[1].mean - times[0].mean;
     let lane = &split.lanes[&split.main];
+    let between = idle::between_steps(&pair, split.main, &lane.parts);
+    let lengths = [0, 1].map(|side| times[side].mean + between[side]);
+    let change = lengths[1] - lengths[0];
     let found = total(lane.significant()) / change;
     let is_real = change.abs() > noise::of_mean(times, pair.clock())
         || change.abs() >= 1e-9 && (0.5..20.0).contains(&found);
 
     let loads = largest_first(findings.iter().filter_map(|of| of.cause.as_ref()));
     let increases = largest_first(split.significant().filter(|part| part.change > 0.0));
+    // The ops that a load lengthened follow it, unless it is the lesser part of the change.
+    let is_load_minor = total(&loads) < change / 2.0;
+    let mut causes = [loads, increases].concat();
+    if is_load_minor {
+        causes = largest_first(causes.iter());
+    }
     let all = split.lanes.values().flat_map(|lane| &lane.parts);
     let [base, current] = [0, 1].map(|side| Compared {
         label: sides[side].label.clone(),
         phase: pair.phases[side],
         steps: times[side].count,
-        seconds_per_step: times[side].mean,
+        seconds_per_step: lengths[side],
         mean_batch: pair.steps[side].mean_batch,
     });
     let mut explanation = Explanation {
@@ -105,7 +115,7 @@ pub(crate) fn explain(
         current,
         change,
         is_real,
-        causes: [loads, increases].concat(),
+        causes,
         improvements: largest_first(split.significant().filter(|part| part.change < 0.0)),
         waiting: largest_first(all.filter(|part| part.judged == Judged::Waiting)),
         findings,
@@ -115,6 +125,11 @@ pub(crate) fn explain(
         unexplained: change - total(&lane.parts),
         notes: notes::all(sides, &pair, phase.is_some()),
     };
+    explanation.notes.extend(renamed::note(&lane.renamed));
+    if between[0].max(between[1]) > 0.0 {
+        let note = "The GPU's wait between steps changed, so it counts in the time of a step.";
+        explanation.notes.push(note.into());
+    }
     explanation.verdict = explanation.sentence();
     Ok(explanation)
 }

@@ -3,6 +3,7 @@
 use inferometer_model::Clock;
 
 use super::side::{Calls, Op, Steps};
+use super::sizes::Sizes;
 
 /// Standard errors. One comparison in 16,000 passes it by chance, and a trace has hundreds of ops.
 pub(super) const Z: f64 = 4.0;
@@ -107,12 +108,13 @@ pub(super) fn measured([a, b]: [Option<f64>; 2]) -> Option<f64> {
 
 /// The greatest change of the mean that is noise, in seconds.
 pub(super) fn of_mean(calls: [&Calls; 2], clock: Clock) -> f64 {
-    let error = measured(calls.map(|of| of.noise)).unwrap_or_else(|| error_of_mean(calls, JITTER));
+    let error =
+        measured(calls.map(|of| of.noise)).unwrap_or_else(|| error_of_mean(calls, JITTER, 0.0));
     Z * error + drift(clock) * calls[0].mean.min(calls[1].mean)
 }
 
-/// The same of one call's own time, drift apart.
-pub(super) fn of_call(ops: [&Op; 2], clock: Clock, background: Background) -> f64 {
+/// The same of one call's own time, drift apart. `of_sizes` is its relative error by [`Sizes`].
+pub(super) fn of_call(ops: [&Op; 2], clock: Clock, background: Background, of_sizes: f64) -> f64 {
     let calls = ops.map(|op| &op.calls);
     let least = |of: fn(&Op) -> f64| of(ops[0]).min(of(ops[1]));
     let whole = least(|op| op.calls.mean);
@@ -121,7 +123,7 @@ pub(super) fn of_call(ops: [&Op; 2], clock: Clock, background: Background) -> f6
     // A host is shared, so its calls may be far less steady than a GPU's.
     let most = if clock == Clock::Device { 0.07 } else { 0.5 };
     let jitter = background.jitter.clamp(0.04, most);
-    let of_own = error_of_mean(calls, jitter) * own_share;
+    let of_own = error_of_mean(calls, jitter, of_sizes) * own_share;
     let of_nested = background.jitter.min(most) * (whole - own) * error(calls);
     let whole_micros = |of: &Calls| {
         let is_whole = |seconds: f64| (seconds * 1e9).round() % 1e3 == 0.0;
@@ -137,7 +139,7 @@ pub(super) fn of_call(ops: [&Op; 2], clock: Clock, background: Background) -> f6
     Z * of_own.hypot(of_nested).hypot(of_rounding)
 }
 
-fn error_of_mean(calls: [&Calls; 2], jitter: f64) -> f64 {
+fn error_of_mean(calls: [&Calls; 2], jitter: f64, of_sizes: f64) -> f64 {
     let [fast, slow] = match calls[0].mean <= calls[1].mean {
         true => calls,
         false => [calls[1], calls[0]],
@@ -164,6 +166,7 @@ fn error_of_mean(calls: [&Calls; 2], jitter: f64) -> f64 {
     };
     let doubt = 1.0 + 4.0 / (count - 1.0).max(1.0);
     let sampled = spread * (doubt * (1.0 / fast.count + 1.0 / slow.count)).sqrt();
+    let sampled = sampled.max(of_sizes * fast.mean);
     if count < 2.0 {
         return assumed;
     }
@@ -209,14 +212,16 @@ pub(super) fn some_shapes_changed([base, current]: [&Op; 2]) -> bool {
 }
 
 /// Whether an op is called more or less often in a step. Each pair is of calls and steps.
-pub(super) fn calls_differ(sides: [(f64, f64); 2], is_recording: bool) -> bool {
+pub(super) fn calls_differ(sides: [(f64, f64); 2], is_recording: bool, sizes: Sizes) -> bool {
     let [a, b] = sides.map(|(calls, steps)| calls / steps);
     let [a_steps, b_steps] = sides.map(|(_, steps)| steps);
     let is_regular = |rate: f64| (rate - rate.round()).abs() < 1e-9;
-    if is_regular(a) && is_regular(b) || is_recording && a_steps == b_steps {
+    let rate = a.midpoint(b);
+    let of_kinds = sizes.variance_of_calls(sides.map(|(calls, _)| calls), rate);
+    let is_same_work = is_recording && a_steps == b_steps && of_kinds == 0.0;
+    if is_regular(a) && is_regular(b) || is_same_work {
         return (a - b).abs() > 1e-9;
     }
-    let rate = a.midpoint(b);
-    let variance = rate.min(1.0 + (0.1 * rate).powi(2));
+    let variance = rate.min(1.0 + (0.1 * rate).powi(2)).max(of_kinds);
     (a - b).abs() > Z * (variance / a_steps + variance / b_steps).sqrt() + 0.03 * rate
 }

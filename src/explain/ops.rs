@@ -8,10 +8,11 @@ use super::noise::{self, Background, Z};
 use super::pair::Pair;
 use super::part::{CallChange, How, Judged, Kind, Part};
 use super::side::{Op, OpId, Steps};
+use super::sizes::Sizes;
 
 /// A part for each op that `clock` timed, on either side.
 pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
-    let background = Background::of(pair.sides(), clock).unwrap_or(Background::UNKNOWN);
+    let background = *pair.backgrounds.get(&clock).unwrap_or(&Background::UNKNOWN);
     let ids = pair.steps.iter().flat_map(|steps| steps.ops.keys());
     let ids = BTreeSet::from_iter(ids.filter(|id| id.clock == clock));
     let part = |id: &OpId| {
@@ -37,6 +38,7 @@ fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) ->
     let mut part = Part::new(&id.name, kind, id.gpu, per_step(|op| op.own_seconds));
     let [before, after] = per_step(|op| op.calls.count);
     let ops = sides.map(|(op, _)| op);
+    let sizes = Sizes::of(steps, sides.map(|(_, steps)| steps));
 
     // Each factor's change is weighed by the mean of the other, so that the two leave no rest.
     let (slower, more, is_slower) = match ops {
@@ -44,7 +46,18 @@ fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) ->
             let (old, new) = (part.before / before, part.after / after);
             let share = part.change.abs() / steps[0].time.mean.min(steps[1].time.mean);
             let drift = background.drift(id.clock, share);
-            let noise = noise::of_call([a, b], id.clock, background) + drift * old.min(new);
+            let of_sizes = sizes.error([&a.calls, &b.calls], part.before.min(part.after));
+            part.noise_of_sizes = Z * of_sizes * part.before.min(part.after);
+            let noise = noise::of_call([a, b], id.clock, background, of_sizes);
+            // Longer prompts, too, can stretch the shortest call and the longest alike.
+            let tokens = steps.map(|steps| steps.gpus.get(&id.gpu)?.prompt_tokens);
+            let noise = match tokens {
+                [Some(few), Some(many)] if (many - few) * (new - old) > 0.0 => {
+                    noise.max(Z * of_sizes * (old * new).sqrt())
+                }
+                _ => noise,
+            };
+            let noise = noise + drift * old.min(new);
             let is_slower = (new - old).abs() > noise || noise::some_shapes_changed([a, b]);
             let more = (after - before) * old.midpoint(new);
             (part.change - more, more, is_slower)
@@ -56,7 +69,7 @@ fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) ->
     // The same calls, of which some fell on the other side of a step's end.
     let has_only_moved =
         recorded[0].is_some() && recorded[0] == recorded[1] && sides[0].1 == sides[1].1;
-    let is_more = !has_only_moved && noise::calls_differ(counts, recorded != [None; 2]);
+    let is_more = !has_only_moved && noise::calls_differ(counts, recorded != [None; 2], sizes);
 
     let adds = |piece: f64| piece * part.change > 0.0;
     let is_sure = is_slower && adds(slower) || is_more && adds(more);
@@ -108,6 +121,8 @@ pub(super) fn spread(parts: &[Part], gpu: Gpu, steps: f64) -> Option<Part> {
     };
     let least = sum.before.min(sum.after);
     let noise = Z * quiet().map(variance).sum::<f64>().sqrt() + noise::drift_of_all(clock) * least;
+    // Larger steps lengthen all ops at once, so that noise adds up.
+    let noise = noise.max(quiet().map(|part| part.noise_of_sizes).sum());
     // One erratic op may make the sum, so most of the ops must have moved with it.
     let ratios = quiet().filter(|part| part.before > 0.0 && part.after > 0.0);
     let ratios = Vec::from_iter(ratios.map(|part| (part.after / part.before).ln()));

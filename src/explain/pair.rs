@@ -6,6 +6,7 @@ use std::mem;
 use inferometer_model::{Clock, EventType, Gpu, Phase};
 
 use super::findings::pageable;
+use super::noise::Background;
 use super::side::{Calls, GpuTime, Op, OpId, Side, Steps, Unit};
 
 /// How far a step's device work may outlast it before the step's own length says too little.
@@ -18,6 +19,8 @@ pub(super) struct Pair {
     /// Whether the steps are requests, and their ops stages.
     pub(super) is_stages: bool,
     pub(super) notes: Vec<String>,
+    /// Of each clock that timed enough ops to show one.
+    pub(super) backgrounds: BTreeMap<Clock, Background>,
 }
 
 impl Pair {
@@ -35,12 +38,14 @@ impl Pair {
                 steps: [0, 1].map(|side| sides[side].phases[&phases[side]].clone()),
                 is_stages: false,
                 notes: Vec::new(),
+                backgrounds: BTreeMap::new(),
             },
             (None, Some(base), Some(current)) if phase.is_none() => Self {
                 phases: [Phase::None; 2],
                 steps: [base, current],
                 is_stages: true,
                 notes: Vec::new(),
+                backgrounds: BTreeMap::new(),
             },
             _ => {
                 let [base, current] = sides.map(|side| format!("{} has {}", side.label, has(side)));
@@ -62,6 +67,8 @@ impl Pair {
         pageable::match_names(&mut pair.steps);
         pair.steps.iter_mut().for_each(complete_gpus);
         pair.include_late_work();
+        let background = |&clock| Some((clock, Background::of(pair.sides(), clock)?));
+        pair.backgrounds = Clock::ALL.iter().filter_map(background).collect();
         Ok(pair)
     }
 

@@ -20,6 +20,9 @@ pub(super) struct Part {
     pub(super) judged: Judged,
     #[serde(flatten)]
     pub(super) calls: Option<CallChange>,
+    /// How far it may move only because the two sides drew steps of other sizes.
+    #[serde(skip)]
+    pub(super) noise_of_sizes: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +93,7 @@ impl Part {
             after,
             judged: Judged::Noise,
             calls: None,
+            noise_of_sizes: 0.0,
         }
     }
 

@@ -7,7 +7,7 @@ use inferometer_model::{Clock, Gpu};
 
 use super::pair::Pair;
 use super::part::{Judged, Kind, Part, total};
-use super::{idle, noise, ops};
+use super::{idle, noise, ops, renamed};
 
 /// The least change of an outlier, as a share of its work, and the most of it that another may have.
 const OUTLIER_LEAST: f64 = 0.02;
@@ -27,6 +27,8 @@ pub(super) struct Lane {
     pub(super) parts: Vec<Part>,
     /// It is made of some of `parts`, and so is not among them.
     pub(super) spread: Option<Part>,
+    /// The old and the new name of each op that only changed its name.
+    pub(super) renamed: Vec<[String; 2]>,
 }
 
 impl Lane {
@@ -40,7 +42,12 @@ impl Lane {
         let wander = noise::measured(pair.sides().map(|steps| steps.time.noise));
         let spread = ops::spread(&parts, gpu, steps[0].min(steps[1]))
             .filter(|sum| wander.is_none_or(|error| sum.change.abs() > noise::Z * error));
-        Self { parts, spread }
+        let renamed = renamed::clear(&mut parts);
+        Self {
+            parts,
+            spread,
+            renamed,
+        }
     }
 
     pub(super) fn significant(&self) -> impl Iterator<Item = &Part> {

@@ -22,7 +22,7 @@ impl Explanation {
         let (head, has_risen) = (self.head(), self.is_real && self.change > 0.0);
         let link = if has_risen { " because" } else { ", but" };
 
-        let main = match (self.causes.first().filter(is_load), first) {
+        let main = match (self.causes.iter().find(is_load), first) {
             (Some(_), first) => self.of_load(&lead, first),
             (None, Some(first)) if !lead.is_empty() => {
                 format!("{head}{link} {lead}; most of all, {}", self.clause(first))
@@ -85,7 +85,9 @@ impl Explanation {
         let is_mix_alone = self.base.phase == self.current.phase
             && (self.causes.iter())
                 .all(|part| part.kind != Kind::Load || part.op == "prefill share");
-        let beyond = self.change - explained > 0.1 * self.change.abs();
+        let outgrown = self.findings.iter().find_map(|of| of.outgrown.as_ref());
+        let beyond = outgrown.is_some() || self.change - explained > 0.1 * self.change.abs();
+        let first = outgrown.or(first);
         match first {
             None if is_mix_alone && !(self.is_real && self.change > 0.0) => format!(
                 "The mean step takes {} more because of load: {load}; t{}, so the code is as fast as before",

@@ -182,7 +182,7 @@ fn a_slightly_larger_batch_does_not_excuse_a_doubled_step() {
     let found = against_one_step(current.slowed("gemm", 3.0));
     assert_eq!(
         causes(&found),
-        ["batch size, load, none, 2500", "gemm, kernel, 0, 12000"]
+        ["gemm, kernel, 0, 12000", "batch size, load, none, 1500"]
     );
     assert_says(&found, "does not explain it all, and `gemm`");
 }

@@ -1,6 +1,6 @@
 //! The command's inputs, flags, exit status and table.
 
-use std::process::Output;
+use std::process::{Output, Stdio};
 
 use serde_json::{Value, json};
 
@@ -44,6 +44,21 @@ fn saved_reports_are_explained_as_their_traces_are() {
         assert_eq!(of_saved["verdict"], of_traces["verdict"]);
         assert_eq!(causes(&of_saved), causes(&of_traces));
     }
+}
+
+#[test]
+fn a_saved_report_may_come_through_a_pipe() {
+    let folder = tempfile::tempdir().unwrap();
+    let current = trace(&[Step::decode().slowed("attention", 2.0)]);
+    write(&current, &folder.path().join("current"));
+    let mut command = inferometer(&["explain", "/dev/stdin", "current", "--format=json"]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut process = command.current_dir(&folder).spawn().unwrap();
+    let base = saved(&trace(&[Step::decode()]));
+    serde_json::to_writer(process.stdin.take().unwrap(), &base).unwrap();
+    let found = json_of(process.wait_with_output().unwrap());
+    assert_eq!(causes(&found), ["attention, kernel, 0, 3360"]);
+    assert_eq!(found["base"]["label"], "/dev/stdin");
 }
 
 #[test]

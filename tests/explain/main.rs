@@ -5,4 +5,5 @@ mod binary;
 mod causes;
 mod command;
 mod properties;
+mod serving;
 mod trace;

@@ -9,6 +9,9 @@ use crate::explain::side::{Requests, Side, Unit};
 
 /// A smaller relative change in load is none.
 const LEAST: f64 = 0.1;
+/// Batches are padded, and kernels work in tiles, so work may grow this much faster than load.
+const OUTGROWN: f64 = 1.35;
+const PROMPT_TOKENS: &str = "prompt tokens";
 
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
     let requests = evidence.sides.map(|side| side.requests);
@@ -16,8 +19,14 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
         let is_unit = evidence.pair.steps[1].unit == Unit::Request;
         requests.map(|of| Some(tokens(&of).filter(|_| is_unit)? / of.duration?.count))
     };
+    let sides = evidence.pair.sides();
+    let tokens = sides.map(|of| of.gpus.get(&evidence.split.main)?.prompt_tokens);
+    // A prefill costs by its tokens, however many prompts they belong to.
+    let is_by_tokens = evidence.pair.phases == [Phase::Prefill; 2] && !tokens.contains(&None);
+    let batches = sides.map(|of| of.mean_batch.filter(|_| !is_by_tokens));
     let sizes = [
-        ("batch size", evidence.pair.sides().map(|of| of.mean_batch)),
+        (PROMPT_TOKENS, tokens),
+        ("batch size", batches),
         ("prompt length", per_request(|of| of.input_tokens)),
         ("output length", per_request(|of| of.output_tokens)),
     ];
@@ -32,18 +41,44 @@ fn size(evidence: &Evidence, name: &str, [before, after]: [f64; 2]) -> Option<Fi
         return None;
     }
     let [old, new] = evidence.pair.sides().map(|steps| steps.time.mean);
-    let explained = (new - old).min(old * (after / before - 1.0));
+    let outgrown = outgrown(evidence, name, after / before);
+    let beyond: f64 = outgrown.iter().map(|&(beyond, _)| beyond).sum();
+    let explained = (new - old - beyond).min(old * (after / before - 1.0));
     let figure = |size: f64| (size * 10.0).round() / 10.0;
     let text = format!("{name} went from {} to {}", figure(before), figure(after));
     let time = has_slowed(evidence).then_some([old, old + explained]);
-    Some(finding(name, text, [before, after], time))
+    let most = outgrown.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
+    Some(Finding {
+        outgrown: most.map(|(_, part)| part.clone()),
+        ..finding(name, text, [before, after], time)
+    })
+}
+
+/// The ops that grew by clearly more than a load of `ratio` times, and by how much more.
+fn outgrown<'a>(evidence: &Evidence<'a>, name: &str, ratio: f64) -> Vec<(f64, &'a Part)> {
+    let most = match evidence.pair.phases {
+        [Phase::Decode, Phase::Decode] => ratio.max(1.0),
+        // Attention grows with the square of a prompt.
+        [Phase::Prefill, Phase::Prefill] if name == PROMPT_TOKENS => ratio.max(1.0).powi(2),
+        _ => return Vec::new(),
+    };
+    let parts = evidence.split.lanes[&evidence.split.main].significant();
+    let parts = parts.filter(|part| part.is_work() && part.before > 0.0);
+    (parts.filter(|part| part.after > OUTGROWN * most * part.before))
+        .map(|part| (part.after - most * part.before, part))
+        .collect()
 }
 
 fn has_slowed(evidence: &Evidence) -> bool {
     let times = evidence.pair.sides().map(|steps| &steps.time);
     let (change, clock) = (times[1].mean - times[0].mean, evidence.pair.clock());
     let found = total(evidence.split.lanes[&evidence.split.main].significant());
-    change > noise::drift(clock) * times[0].mean || change > 0.0 && found > change / 2.0
+    // Prompts differ so much that two samples of the same traffic seldom have the same mean.
+    let least = match evidence.pair.phases[0] {
+        Phase::Prefill | Phase::Mixed => noise::of_mean(times, clock),
+        _ => noise::drift(clock) * times[0].mean,
+    };
+    change > least || change > 0.0 && found > change / 2.0
 }
 
 /// The steps that read prompts, alone or beside decoding, as a share of all.

@@ -1,5 +1,6 @@
 //! What the parts alone do not say. Each kind of finding has a file, and a line in [`all`].
 
+mod host_cpu;
 mod load;
 pub(super) mod pageable;
 mod straggler;
@@ -39,6 +40,9 @@ pub(super) struct Finding {
     /// Of a change in load, the cause that goes before all others.
     #[serde(skip)]
     pub(super) cause: Option<Part>,
+    /// Of a change in load, the op that grew most beyond it.
+    #[serde(skip)]
+    pub(super) outgrown: Option<Part>,
 }
 
 impl Finding {
@@ -50,6 +54,7 @@ impl Finding {
             text,
             details: Map::new(),
             cause: None,
+            outgrown: None,
         }
     }
 
@@ -69,6 +74,7 @@ pub(super) fn all(evidence: &Evidence) -> Vec<Finding> {
         straggler::find,
         throttling::find,
         pageable::find,
+        host_cpu::find,
     ];
     kinds.iter().flat_map(|find| find(evidence)).collect()
 }
