@@ -6,28 +6,55 @@ use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use pyo3::types::PyWeakrefReference;
+use pyo3::types::{PyDict, PyWeakrefReference};
 use pyo3::{intern, prelude::*, sync::PyOnceLock};
 
 struct Asyncio {
     running_loop: Py<PyAny>,
     current_task: Py<PyAny>,
+    /// Before Python 3.12, `current_task` is a function in Python that only looks in this dict.
+    current_tasks: Option<Py<PyDict>>,
+}
+
+impl Asyncio {
+    fn task_of(&self, event_loop: &Bound<'_, PyAny>) -> PyResult<Option<Strand>> {
+        thread_local! {
+            /// Held so that a task's next span finds the reference, and need not make one.
+            static KEPT: RefCell<Option<Py<PyWeakrefReference>>> = const { RefCell::new(None) };
+        }
+        let py = event_loop.py();
+        let task = match &self.current_tasks {
+            Some(tasks) => tasks.bind(py).get_item(event_loop)?,
+            None => Some(self.current_task.bind(py).call1((event_loop,))?),
+        };
+        let Some(task) = task.filter(|task| !task.is_none()) else {
+            return Ok(None);
+        };
+        let reference = PyWeakrefReference::new(&task)?.unbind();
+        KEPT.with_borrow_mut(|kept| {
+            if !kept.as_ref().is_some_and(|kept| kept.is(&reference)) {
+                *kept = Some(reference.clone_ref(py));
+            }
+        });
+        Ok(Some(Strand::Task(reference)))
+    }
 }
 
 static ASYNCIO: PyOnceLock<Asyncio> = PyOnceLock::new();
 
 pub(crate) fn prepare(py: Python<'_>) -> PyResult<()> {
     let asyncio = py.import("asyncio")?;
-    let current_task = if py.version_info() < (3, 12) {
-        // There `current_task` is a function in Python, which only looks in this dict.
-        (py.import("asyncio.tasks")?.getattr("_current_tasks")?).getattr("get")?
+    let current_tasks = if py.version_info() < (3, 12) {
+        let tasks = py.import("asyncio.tasks")?.getattr("_current_tasks")?;
+        tasks.cast_into().ok().map(Bound::unbind)
     } else {
-        asyncio.getattr("current_task")?
+        None
     };
     let functions = Asyncio {
         // Exported for event loops. Unlike `get_running_loop`, it does not raise outside one.
         running_loop: asyncio.getattr("_get_running_loop")?.unbind(),
-        current_task: current_task.unbind(),
+        current_task: asyncio.getattr("current_task")?.unbind(),
+        current_tasks,
     };
     ASYNCIO.get_or_init(py, || functions);
     Ok(())
@@ -48,18 +75,13 @@ pub(crate) enum Strand {
 
 impl Strand {
     /// The running strand, and the loop that it runs in.
-    pub(crate) fn with_loop<'py>(py: Python<'py>) -> PyResult<(Self, Option<Bound<'py, PyAny>>)> {
+    pub(crate) fn with_loop(py: Python<'_>) -> PyResult<(Self, Option<Bound<'_, PyAny>>)> {
         let Some(asyncio) = ASYNCIO.get(py) else {
             return Ok((Self::thread(), None));
         };
-        let task_of = |event_loop: &Bound<'py, PyAny>| {
-            let task = asyncio.current_task.bind(py).call1((event_loop,))?;
-            let reference = (!task.is_none()).then(|| PyWeakrefReference::new(&task));
-            PyResult::Ok(reference.transpose()?.map(|it| Self::Task(it.unbind())))
-        };
         // Before Python 3.12, asking for the running loop takes a system call.
         if let Some(event_loop) = Turn::event_loop(py)
-            && let Some(task) = task_of(&event_loop)?
+            && let Some(task) = asyncio.task_of(&event_loop)?
         {
             return Ok((task, Some(event_loop)));
         }
@@ -67,7 +89,7 @@ impl Strand {
         if event_loop.is_none() {
             return Ok((Self::thread(), None));
         }
-        let strand = task_of(&event_loop)?.unwrap_or_else(Self::thread);
+        let strand = asyncio.task_of(&event_loop)?.unwrap_or_else(Self::thread);
         Ok((strand, Some(event_loop)))
     }
 
