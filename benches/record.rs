@@ -3,6 +3,8 @@
 //! The contenders take turns over many short rounds, so that a noisy moment costs all of them
 //! alike, and each figure is the median round.
 
+mod verdict;
+
 use std::hint::black_box;
 use std::process::ExitCode;
 use std::sync::Barrier;
@@ -11,6 +13,8 @@ use std::time::{Duration, Instant};
 use inferometer_recorder::{self as recorder, EventType, Gpu, Op, Phase, SlowSteps, Step, span};
 use opentelemetry::{KeyValue, metrics::MeterProvider};
 use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
+
+use verdict::check;
 
 const ROUNDS: usize = 31;
 /// Too many for a branch predictor to learn their order.
@@ -78,19 +82,6 @@ fn measure<const N: usize>(cases: [Case; N]) -> [f64; N] {
         println!("{:<44}{median:>8.2} ns", cases[index].name);
         median
     })
-}
-
-fn check(
-    name: &str,
-    ratio: f64,
-    target: impl std::ops::RangeBounds<f64> + std::fmt::Debug,
-) -> bool {
-    let met = target.contains(&ratio);
-    println!(
-        "{name:<44}{ratio:>8.2}×   target {target:?}: {}",
-        if met { "met" } else { "MISSED" }
-    );
-    met
 }
 
 fn main() -> ExitCode {
@@ -210,12 +201,12 @@ fn main() -> ExitCode {
 
     println!();
     let met = [
-        check("prometheus / op.record", prometheus / record, 3.0..),
-        check("the same on two threads", prometheus_2 / record_2, 15.0..),
+        check("prometheus / op.record", prometheus / record, 4.0..),
+        check("the same on two threads", prometheus_2 / record_2, 20.0..),
         check(
             "a whole span / two raw clock reads",
             span / raw_reads,
-            ..=2.0,
+            ..=1.7,
         ),
     ];
     ExitCode::from(u8::from(met.contains(&false)))

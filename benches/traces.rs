@@ -3,14 +3,18 @@
 //!
 //! The trace is a real one repeated: `-- FILE`, or else one from the folder `INFEROMETER_CORPUS`.
 
+mod verdict;
+
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
-use std::{collections::HashMap, env, ops::RangeBounds, time::Instant};
+use std::{collections::HashMap, env, time::Instant};
 
 use regex::Regex;
 use serde_json::{Value, value::RawValue};
+
+use verdict::check;
 
 const BYTES: usize = 500_000_000;
 const ROUNDS: usize = 3;
@@ -142,13 +146,6 @@ fn read(source: &Path) -> String {
         .read_to_string(&mut text)
         .unwrap();
     text
-}
-
-fn check(name: &str, ratio: f64, target: impl RangeBounds<f64> + std::fmt::Debug) -> bool {
-    let met = target.contains(&ratio);
-    let verdict = if met { "met" } else { "MISSED" };
-    println!("  {name:<46}{ratio:>7.3}×   target {target:?}: {verdict}");
-    met
 }
 
 fn main() -> ExitCode {
