@@ -168,7 +168,7 @@ fn the_library_is_found_beside_the_binary_or_in_lib_and_else_its_build_is_shown(
 
     let (code, found, error) = outcome(&mut command);
     assert_eq!((code, &*found), (Some(1), ""));
-    assert!(error.contains("cargo build --release --package inferometer-capture"));
+    assert!(error.contains("cargo build --locked --release --package inferometer-capture"));
     for library in [lib.join(LIBRARY), bin.join(LIBRARY)] {
         fs::write(&library, "").unwrap();
         assert_eq!(outcome(&mut command).1, format!("{}\n", library.display()));

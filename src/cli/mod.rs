@@ -1,6 +1,7 @@
 //! The `inferometer` command. Each subcommand has a file of its own.
 
 mod cards;
+mod completions;
 mod connect;
 #[cfg(target_os = "linux")]
 mod cpu_events;
@@ -28,6 +29,7 @@ enum Command {
     Explain(explain::ExplainCommand),
     Replay(replay::Replay),
     Doctor(doctor::Doctor),
+    Completions(completions::Completions),
 }
 
 /// Runs the command that the process's arguments give.
@@ -47,6 +49,7 @@ pub fn main() -> ExitCode {
         Command::Explain(explain) => explain.run(),
         Command::Replay(replay) => replay.run(),
         Command::Doctor(doctor) => doctor.run(),
+        Command::Completions(completions) => completions.run(),
     };
     result.unwrap_or_else(|error| {
         output::remark("error", &error.to_string());

@@ -115,13 +115,21 @@ pub(crate) enum NoLibrary {
     #[error("{LIBRARY_VARIABLE} is {0:?}, which is no file; set it to the path of {LIBRARY}")]
     WrongPath(PathBuf),
     #[error(
-        "{LIBRARY} is neither in {0:?} nor in ../lib from there; build it in inferometer's source \
-         folder:\n\n    cargo build --release --package inferometer-capture\n\nand copy \
-         target/release/{LIBRARY} there, or set {LIBRARY_VARIABLE} to its path"
+        "{LIBRARY} is neither beside this command nor in ../lib, where `cargo install` puts no \
+         library; set {LIBRARY_VARIABLE} to its path, or run this in a clone of inferometer's \
+         repository:\n\n    \
+         cargo build --locked --release --package inferometer-capture --target-dir target\n    \
+         install target/release/{LIBRARY} {folder}",
+        folder = shell_word(.0)
     )]
     NotInstalled(PathBuf),
     #[error("cannot look for {LIBRARY}: {0}; set {LIBRARY_VARIABLE} to its full path")]
     Io(#[from] io::Error),
+}
+
+fn shell_word(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    shlex::try_quote(&path).expect("a path has no NUL").into()
 }
 
 /// The library's absolute path, since a worker may load it from another working directory.

@@ -17,10 +17,13 @@ pub(super) fn library() -> Finding {
         Ok(path) => Finding::ok(SUBJECT, path.display()),
         Err(error) => {
             let message = error.to_string().replace("\n\n", "\n");
-            let (text, fix) = message.rsplit_once("; ").unwrap_or((&message, ""));
-            match error {
-                NoLibrary::NotInstalled(_) => Finding::missing(SUBJECT, text, fix),
-                _ => Finding::broken(SUBJECT, text, fix),
+            // A path may hold the separator too: in the fix of the first, and the text of the rest.
+            if let NoLibrary::NotInstalled(_) = error {
+                let (text, fix) = message.split_once("; ").unwrap_or((&message, ""));
+                Finding::missing(SUBJECT, text, fix)
+            } else {
+                let (text, fix) = message.rsplit_once("; ").unwrap_or((&message, ""));
+                Finding::broken(SUBJECT, text, fix)
             }
         }
     }

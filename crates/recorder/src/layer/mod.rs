@@ -49,7 +49,7 @@ impl TracingLayer {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../../docs/tracing.md")]
+#[doc = include_str!("../../tracing.md")]
 struct Manual;
 
 /// What is known of an open span.
