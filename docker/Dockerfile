@@ -20,7 +20,8 @@ RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,
     find crates src -type f -exec touch {} + \
     && cargo build --locked --release --package inferometer --package inferometer-capture \
     && install -D --target-directory=/out/bin \
-        target/release/inferometer target/release/libinferometer_capture.so
+        target/release/inferometer target/release/libinferometer_capture.so \
+    && scripts/notices inferometer inferometer-capture >/out/THIRD-PARTY-NOTICES
 
 FROM source AS build-demo
 RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,sharing=locked \
@@ -28,6 +29,7 @@ RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,
     find crates src -type f -exec touch {} + \
     && cargo build --locked --release --package inferometer-demo \
     && install -D --target-directory=/out/bin target/release/inferometer-demo \
+    && scripts/notices inferometer-demo >/out/THIRD-PARTY-NOTICES \
     && mkdir /out/cache
 
 FROM ${RUNTIME_IMAGE} AS runtime
@@ -40,6 +42,7 @@ USER 65532:65532
 FROM runtime AS demo
 LABEL org.opencontainers.image.title="inferometer-demo"
 COPY --from=build-demo /out/bin/ /usr/local/bin/
+COPY --from=build-demo /out/THIRD-PARTY-NOTICES /usr/local/share/doc/inferometer/
 # A new volume takes its owner from this folder.
 COPY --from=build-demo --chown=65532:65532 /out/cache /cache
 ENV XDG_CACHE_HOME=/cache
@@ -51,6 +54,7 @@ CMD ["--listen=0.0.0.0:9464"]
 FROM runtime AS exporter
 LABEL org.opencontainers.image.title="inferometer"
 COPY --from=build-exporter /out/bin/ /usr/local/bin/
+COPY --from=build-exporter /out/THIRD-PARTY-NOTICES /usr/local/share/doc/inferometer/
 EXPOSE 4317 4318 9464
 ENTRYPOINT ["inferometer"]
 CMD ["serve", "--listen=0.0.0.0:9464", "--otlp-grpc=0.0.0.0:4317", "--otlp-http=0.0.0.0:4318"]
