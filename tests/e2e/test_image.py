@@ -143,6 +143,14 @@ def test_run_finds_the_capture_library_in_the_image(buildah: Buildah, container:
     assert found == "/usr/local/bin/libinferometer_capture.so"
 
 
+def test_the_image_has_the_notices_of_what_it_holds(buildah: Buildah, container: str) -> None:
+    notices = buildah(
+        "run", container, "cat", "/usr/local/share/doc/inferometer/THIRD-PARTY-NOTICES"
+    )
+    assert "======== uPlot" in notices
+    assert "======== tokio" in notices
+
+
 def test_hadolint_finds_nothing() -> None:
     assert run("hadolint", "--failure-threshold=style", DOCKER / "Dockerfile") == ""
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from exporters import Serve
 from programs import free_address
+from senders import vllm_request
 from wheels import CHECKOUT, new_venv, pip_install, wheel
 
 ENGINES = Path(__file__).with_name("nvtx_clients") / "engines.py"
@@ -49,6 +50,10 @@ def test_serve_run_report_and_explain_work_together(venv, own_launcher, tmp_path
     assert sum(op["count"] for op in report["ops"] if op["op"] == "aten::mm") == 250
     explanation = inferometer("explain", "--phase=decode", saved, exporter.address)
     assert re.search(r"base: .*report\.json +100 ", explanation), explanation
+
+    with exporter.sender("grpc", "chat") as sender:
+        sender.send([vllm_request(output_tokens=10)])
+    assert exporter.total("inferometer_tokens_total", 'type="output"') == 10
     assert exporter.program.stop() == 0
 
 
@@ -104,6 +109,8 @@ def test_it_carries_the_header_the_licences_and_a_description(venv):
         files = {Path(name).name: archive.read(name) for name in archive.namelist()}
     for licence in ("LICENSE-APACHE", "LICENSE-MIT"):
         assert files[licence] == (CHECKOUT / licence).read_bytes()
+    for held in (b"uPlot", b"tokio", b"pyo3"):
+        assert b"======== " + held in files["THIRD-PARTY-NOTICES"]
     assert b"inferometer serve" in files["METADATA"]
     assert "py.typed" in files
     assert not [name for name in files if name.endswith(".pyc")]
