@@ -55,8 +55,35 @@ class Backend:
         self.program.wait_for(f"a result of {promql}", lambda: self.query(promql))
 
 
-class Prometheus(Backend):
-    """Scrapes one target each second, and keeps both native and classic histograms."""
+class ConfiguredPrometheus(Backend):
+    """Runs with the given settings and flags, and scrapes and evaluates each second."""
+
+    def __init__(
+        self, launcher: Launcher, settings: Mapping[str, Any], *flags: str, address: str = ""
+    ) -> None:
+        config, address = launcher.path("prometheus.yml"), address or free_address()
+        intervals = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        config.write_text(json.dumps({"global": intervals, **settings}))
+        self.url = f"http://{address}"
+        self._launch = partial(
+            launcher.start,
+            "prometheus",
+            f"--config.file={config}",
+            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
+            f"--web.listen-address={address}",
+            f"--web.external-url={self.url}",
+            *flags,
+        )
+        self.start()
+
+    def start(self) -> None:
+        """After a kill, it comes back with the same port and data."""
+        self.program = self._launch()
+        self.program.wait_until_ready(f"{self.url}/-/ready")
+
+
+class Prometheus(ConfiguredPrometheus):
+    """Scrapes one target, and keeps both native and classic histograms."""
 
     def __init__(self, launcher: Launcher, target: str, *features: str) -> None:
         jobs = [
@@ -68,25 +95,8 @@ class Prometheus(Backend):
             }
             for job, protocol in SCRAPE_FORMATS.items()
         ]
-        config = launcher.path("prometheus.yml")
-        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}))
-
-        address = free_address()
-        self.url = f"http://{address}"
-        self._launch = partial(
-            launcher.start,
-            "prometheus",
-            f"--config.file={config}",
-            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
-            f"--web.listen-address={address}",
-            f"--enable-feature={','.join(['native-histograms', 'exemplar-storage', *features])}",
-        )
-        self.start()
-
-    def start(self) -> None:
-        """After a kill, it comes back with the same port and data."""
-        self.program = self._launch()
-        self.program.wait_until_ready(f"{self.url}/-/ready")
+        enabled = ",".join(["native-histograms", "exemplar-storage", *features])
+        super().__init__(launcher, {"scrape_configs": jobs}, f"--enable-feature={enabled}")
 
     def exemplars(self, selector: str) -> list[tuple[Labels, float]]:
         reply = get(f"{self.url}/api/v1/query_exemplars?{urlencode({'query': selector})}")

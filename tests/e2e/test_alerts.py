@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from backends import Backend
+from backends import ConfiguredPrometheus
 from exporters import Demo
 from programs import free_address
 
@@ -59,29 +59,16 @@ class Notification(BaseHTTPRequestHandler):
         self.end_headers()
 
 
-class RulingPrometheus(Backend):
+class RulingPrometheus(ConfiguredPrometheus):
     def __init__(self, launcher, target, alertmanager):
         rules = launcher.path("alerts.yaml")
         rules.write_text(shortened(RULES.read_text()))
-        config = launcher.path("prometheus.yml")
         settings = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [str(rules)],
             "scrape_configs": [{"job_name": "demo", "static_configs": [{"targets": [target]}]}],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
         }
-        config.write_text(json.dumps(settings))
-        address = free_address()
-        self.url = f"http://{address}"
-        self.program = launcher.start(
-            "prometheus",
-            f"--config.file={config}",
-            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
-            f"--web.listen-address={address}",
-            f"--web.external-url={self.url}",
-            "--rules.alert.resend-delay=1s",
-        )
-        self.program.wait_until_ready(f"{self.url}/-/ready")
+        super().__init__(launcher, settings, "--rules.alert.resend-delay=1s")
 
 
 @pytest.fixture

@@ -1,24 +1,26 @@
-"""Every query of the dashboards, on Prometheus by scrape and on VictoriaMetrics by push.
-
-Of three nodes, one runs the demo, one takes spans and reads a card, and one replays a GPU trace.
-"""
+"""Every query of the dashboards, on Prometheus by scrape and on VictoriaMetrics by push."""
 
 import itertools
 import json
 import math
 import os
 import re
-import signal
 import subprocess
-import time
 
 import pytest
-from backends import Backend, VictoriaMetrics
-from cards import nvidia_card
-from exporters import Demo, Serve
-from grafana import DASHBOARDS, FOLDER, PANELS, VARIABLES, View
-from programs import free_address
-from senders import MS, US, Span, vllm_request
+from fleet import (
+    CHAT,
+    DEMO,
+    DEMO_NODE,
+    MB,
+    MODEL,
+    REPLAY,
+    SPAN_NODE,
+    TRACE_NODE,
+    FleetPrometheus,
+    run_fleet,
+)
+from grafana import DASHBOARDS, PANELS, VARIABLES
 
 # A card belongs to its node, and to no service.
 OF_NODES = {"Card utilization", "Card memory", "Power", "Temperature"}
@@ -29,139 +31,6 @@ NEED_RULES = {
     "Objective",
     "Objective burn",
 }
-
-# Each of these names means something else as a regular expression.
-CHAT, MODEL = "chat (eu)", "meta/Llama-3.1+8B[fp8]"
-DEMO_NODE, SPAN_NODE, TRACE_NODE = "cpu-1", "10.0.0.7+spans", "gpu(2)"
-DEMO, REPLAY = "inferometer-demo", "inferometer-replay"
-
-MB = 10**6
-# Seconds of traffic before the demo is slowed, and again after.
-HALF = 8
-
-
-def gpu_trace():
-    """A decode step of 10 ms with 8 ms of work on GPU 0, so each event runs 100 times a second."""
-
-    def event(category, name, start, micros, pid=0, **args):
-        times = {"ts": start, "dur": micros}
-        return {
-            "ph": "X",
-            "cat": category,
-            "name": name,
-            "pid": pid,
-            "tid": 7,
-            "args": args,
-        } | times
-
-    events = [event("user_annotation", "step[DECODE bs=8]", 0, 10_000, pid=99)]
-    start = 1000
-    for correlation, (category, name, micros, args) in enumerate(
-        [
-            ("gpu_memcpy", "Memcpy HtoD (Pinned -> Device)", 600, {"bytes": 3 * MB}),
-            ("gpu_memcpy", "Memcpy HtoD (Pageable -> Device)", 400, {"bytes": MB}),
-            ("kernel", "gemm", 6000, {}),
-            ("gpu_memcpy", "Memcpy DtoD (Device -> Device)", 200, {"bytes": 20 * MB}),
-            ("gpu_memcpy", "Memcpy PtoP (Device -> Device)", 300, {"bytes": 9 * MB}),
-            ("gpu_memcpy", "Memcpy DtoH (Device -> Pinned)", 500, {"bytes": MB // 2}),
-        ],
-        start=1,
-    ):
-        call = "cudaLaunchKernel" if category == "kernel" else "cudaMemcpyAsync"
-        events += [
-            event("cuda_runtime", call, 10 * correlation, 5, pid=99, correlation=correlation),
-            event(category, name, start, micros, device=0, correlation=correlation, **args),
-        ]
-        start += micros
-    return {"traceEvents": events}
-
-
-def copy(kind, clock, gpu, duration):
-    attributes = {"event_type": kind, "clock": clock, "gpu": gpu, "bytes": MB}
-    named = {f"inferometer.{key}": value for key, value in attributes.items()}
-    return Span(f"{kind} on {clock}", duration, named)
-
-
-def start_demo(launcher, unread_pipe, env):
-    shape = launcher.path("model")
-    shape.mkdir()
-    config = {
-        "vocab_size": 4096,
-        "hidden_size": 64,
-        "intermediate_size": 128,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 512,
-        "rms_norm_eps": 1e-5,
-        "rope_theta": 1e4,
-        "tie_word_embeddings": True,
-        "eos_token_id": 2,
-    }
-    (shape / "config.json").write_text(json.dumps(config))
-    flags = ["--random-weights", f"--model={shape}", "--max-tokens=6"]
-    slowdown = ["--slow-op=lm_head", "--slow-factor=200"]
-    # An event log that nobody reads gives the recorder something to drop.
-    flags.append(f"--event-log={unread_pipe}")
-    return Demo(launcher, *flags, *slowdown, env={**env, "RAYON_NUM_THREADS": "1"})
-
-
-def start_replay(launcher, env):
-    trace, address = launcher.path("trace.json"), free_address()
-    trace.write_text(json.dumps(gpu_trace()))
-    launcher.start("inferometer", "replay", f"--listen={address}", str(trace), env=env)
-    return address
-
-
-class FleetPrometheus(Backend):
-    """Keeps classic histograms only, and names each target after its node as the chart does."""
-
-    def __init__(self, launcher, nodes):
-        address = free_address()
-        targets = [{"targets": [at], "labels": {"instance": node}} for node, at in nodes.items()]
-        jobs = [
-            {"job_name": "inferometer", "static_configs": targets},
-            # It has `process_*` metrics, and is no exporter of ours.
-            {"job_name": "prometheus", "static_configs": [{"targets": [address]}]},
-        ]
-        config = launcher.path("prometheus.yml")
-        # The baseline would otherwise wait for half an hour of history.
-        rules = launcher.path("alerts.yaml")
-        rules.write_text(re.sub(r"offset \d+m", "offset 3s", (FOLDER / "alerts.yaml").read_text()))
-        intervals = {"scrape_interval": "1s", "evaluation_interval": "1s"}
-        config.write_text(
-            json.dumps({"global": intervals, "scrape_configs": jobs, "rule_files": [str(rules)]})
-        )
-        self.url = f"http://{address}"
-        self.program = launcher.start(
-            "prometheus",
-            f"--config.file={config}",
-            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
-            f"--web.listen-address={address}",
-            "--enable-feature=exemplar-storage",
-        )
-        self.program.wait_until_ready(f"{self.url}/-/ready")
-        self.wait_for(f"count(inferometer_build_info) == {len(nodes)}")
-
-
-def send_spans(serve, seconds):
-    resource = {"gen_ai.request.model": MODEL, "service.version": "2.0"}
-    with serve.sender("http", CHAT, resource) as chat, serve.sender("http", "loader") as loader:
-        deadline = time.time() + seconds
-        while time.time() < deadline:
-            chat.send([vllm_request(first_token=80 * MS, per_token=11 * MS)] * 3)
-            loader.send(
-                [
-                    copy("h2d", "host", "1", 10 * US),
-                    copy("h2d", "device", "1", MS),
-                    copy("d2d", "host", "none", 10 * US),
-                    copy("d2d", "device", "1", MS),
-                    copy("d2h", "host", "1", 2 * MS),
-                    Span("fetch", MS, failed=True),
-                ]
-            )
-            loader.send([Span("refused", MS, {"inferometer.clock": "sundial"})])
-            time.sleep(0.2)
 
 
 @pytest.fixture(scope="module")
@@ -174,37 +43,7 @@ def unread_pipe(launcher):
 
 @pytest.fixture(scope="module")
 def views(launcher, unread_pipe):
-    victoria_metrics = VictoriaMetrics(launcher)
-
-    def pushing_as(node):
-        return {
-            **victoria_metrics.push_settings(),
-            "OTEL_METRIC_EXPORT_INTERVAL": "1000",
-            "OTEL_RESOURCE_ATTRIBUTES": f"service.instance.id={node}",
-        }
-
-    demo = start_demo(launcher, unread_pipe, pushing_as(DEMO_NODE))
-    serve = Serve(launcher, "--sysfs-root=off", env=pushing_as(SPAN_NODE) | nvidia_card(launcher))
-    replay = start_replay(launcher, pushing_as(TRACE_NODE))
-    with serve.sender("http", "idle") as idle:
-        idle.send([vllm_request(), copy("h2d", "device", "3", MS)])
-    nodes = {DEMO_NODE: demo.address, SPAN_NODE: serve.address, TRACE_NODE: replay}
-    prometheus = FleetPrometheus(launcher, nodes)
-
-    start = int(time.time())
-    send_spans(serve, HALF)
-    demo.program.send(signal.SIGUSR1)
-    send_spans(serve, HALF)
-    end = int(time.time()) - 1
-    for backend in (prometheus, victoria_metrics):
-        backend.wait_for(f"count(timestamp(inferometer_build_info) > {end}) == {len(nodes)}")
-    demo.program.kill()
-
-    durations = {"__rate_interval": "6s", "earlier": f"{HALF}s"}
-    return {
-        "scraped": View(prometheus, start, end, durations),
-        "pushed": View(victoria_metrics, start, end, durations),
-    }
+    return run_fleet(launcher, unread_pipe)
 
 
 @pytest.fixture(params=["scraped", "pushed"])

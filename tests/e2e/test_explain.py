@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from backends import Backend, VictoriaMetrics
+from backends import ConfiguredPrometheus, VictoriaMetrics
 from exporters import Demo
 from history import History, Pod
 from programs import free_address
@@ -201,7 +201,7 @@ def test_behind_tls_a_client_certificate_a_password_and_a_prefix(launcher, histo
     assert "check the name" in refusal(url, *known, *question, INFEROMETER_PASSWORD="wrong")
 
 
-class ScrapingPrometheus(Backend):
+class ScrapingPrometheus(ConfiguredPrometheus):
     """Has a job for each form in which histograms can be kept."""
 
     JOBS = (
@@ -212,17 +212,7 @@ class ScrapingPrometheus(Backend):
 
     def __init__(self, launcher, target):
         jobs = [job | {"static_configs": [{"targets": [target]}]} for job in self.JOBS]
-        config, address = launcher.path("prometheus.yml"), free_address()
-        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}))
-        self.url = f"http://{address}"
-        self.program = launcher.start(
-            "prometheus",
-            f"--config.file={config}",
-            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
-            f"--web.listen-address={address}",
-            "--enable-feature=native-histograms",
-        )
-        self.program.wait_until_ready(f"{self.url}/-/ready")
+        super().__init__(launcher, {"scrape_configs": jobs}, "--enable-feature=native-histograms")
 
 
 def test_the_demos_slowed_op_is_named_however_its_histograms_are_stored(own_launcher):

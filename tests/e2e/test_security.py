@@ -1,14 +1,13 @@
 """A real Prometheus and Python's OTel SDK against an exporter with every protection on."""
 
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from backends import Backend
+from backends import Backend, ConfiguredPrometheus
 from exporters import Serve
-from programs import Launcher, free_address
+from programs import Launcher
 
 # Made by libxcrypt, which shares no code with the exporter's bcrypt.
 HASH = "$2y$05$KbQmS4xVh1oTn8cWzLr0peGXOC3moGXUPGBKUt1dwy.2qflwQ3SH."
@@ -70,7 +69,7 @@ def serve(launcher: Launcher, secrets: Path) -> Serve:
     )
 
 
-class SecurePrometheus(Backend):
+class SecurePrometheus(ConfiguredPrometheus):
     """Has one job with the right credentials, and one for each way to get them wrong."""
 
     def __init__(self, launcher: Launcher, target: str, secrets: Path) -> None:
@@ -93,17 +92,7 @@ class SecurePrometheus(Backend):
             job("no certificate", identity=None),
             job("other name", identity="stranger"),
         ]
-        config = launcher.path("prometheus.yml")
-        config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs}))
-        address = free_address()
-        self.url = f"http://{address}"
-        self.program = launcher.start(
-            "prometheus",
-            f"--config.file={config}",
-            f"--storage.tsdb.path={launcher.path('prometheus-data')}",
-            f"--web.listen-address={address}",
-        )
-        self.program.wait_until_ready(f"{self.url}/-/ready")
+        super().__init__(launcher, {"scrape_configs": jobs})
 
 
 @pytest.fixture(scope="module")
