@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use inferometer_model::report::{GpuRow, OpLabels, OpRow, Report, Summary};
 use inferometer_model::{Clock, Gpu, Phase};
 
+use super::noise::in_quadrature;
 use super::side::{Calls, Gaps, GpuTime, HostCpu, Op, OpId, Requests, Side, Steps, Unit};
 
 impl Side {
@@ -225,7 +226,8 @@ fn gpu_time(row: &GpuRow, phase: Phase, steps: &Steps, busy: f64) -> Option<GpuT
         None => {
             let idle = (steps.time.mean * count - busy).max(0.0);
             let at_the_ends = (idle - between_work).max(0.0);
-            (idle, row.idle_rss_seconds.map(|rss| rss.hypot(at_the_ends)))
+            let with_ends = |rss| in_quadrature(rss, at_the_ends);
+            (idle, row.idle_rss_seconds.map(with_ends))
         }
     };
     Some(GpuTime {

@@ -16,6 +16,13 @@ const MINOR: f64 = 0.02;
 /// What a call's time gains or loses in a file that keeps whole microseconds.
 const ROUNDING: f64 = 0.2e-6;
 
+/// The size of two independent errors together.
+///
+/// `f64::hypot` would make the binary need glibc 2.35, which RHEL 9 lacks.
+pub(super) fn in_quadrature(a: f64, b: f64) -> f64 {
+    (a * a + b * b).sqrt()
+}
+
 /// How much everything may drift from one run to the next, with clocks, caches and neighbours.
 pub(super) fn drift(clock: Clock) -> f64 {
     match clock {
@@ -103,7 +110,7 @@ pub(super) fn error(calls: [&Calls; 2]) -> f64 {
 
 /// The error of a difference, from the run-to-run noise that either side has measured.
 pub(super) fn measured([a, b]: [Option<f64>; 2]) -> Option<f64> {
-    Some(a.or(b)?.hypot(b.or(a)?))
+    Some(in_quadrature(a.or(b)?, b.or(a)?))
 }
 
 /// The greatest change of the mean that is noise, in seconds.
@@ -136,7 +143,7 @@ pub(super) fn of_call(ops: [&Op; 2], clock: Clock, background: Background, of_si
     };
     // Calls of one length all round the same way, so this error shrinks only so far.
     let of_rounding = rounding * error(calls).clamp(0.7, 1.5);
-    Z * of_own.hypot(of_nested).hypot(of_rounding)
+    Z * in_quadrature(in_quadrature(of_own, of_nested), of_rounding)
 }
 
 fn error_of_mean(calls: [&Calls; 2], jitter: f64, of_sizes: f64) -> f64 {

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use inferometer_model::{Clock, EventType, Gpu, Launch, Memory, Name, Phase};
 
+use super::noise::in_quadrature;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Side {
     /// What the user knows it by, such as a path, a version or a window.
@@ -167,7 +169,11 @@ impl Op {
     pub(crate) fn add(&mut self, more: &Self) {
         self.calls.add(&more.calls);
         self.own_seconds += more.own_seconds;
-        self.noise = self.noise.into_iter().chain(more.noise).reduce(f64::hypot);
+        self.noise = self
+            .noise
+            .into_iter()
+            .chain(more.noise)
+            .reduce(in_quadrature);
 
         for (&memory, bytes) in &more.bytes {
             *self.bytes.entry(memory).or_default() += bytes;

@@ -8,6 +8,7 @@ use super::api::{Labels, Series};
 use super::measure::Timed;
 use super::plan::shell_word;
 use super::slices::Slices;
+use crate::explain::noise::in_quadrature;
 
 /// How many times the others' rise its own must be, and how many deviations of its noise.
 const MIN_RATIO: f64 = 1.2;
@@ -32,7 +33,7 @@ pub(super) fn straggler(steps: [&Timed; 2]) -> Option<String> {
     let worst = pods.pop()?;
     let others = rise(pods.last()?).max(1.0);
     let (labels, (before, noise_before), (after, noise_after)) = worst;
-    let is_real = after - before > MIN_DEVIATIONS * noise_before.hypot(noise_after);
+    let is_real = after - before > MIN_DEVIATIONS * in_quadrature(noise_before, noise_after);
     let (label, name) = NAMES.iter().find_map(|&it| Some((it, labels.get(it)?)))?;
     (is_real && rise(&worst) > MIN_RATIO * others).then(|| {
         format!(
