@@ -1,6 +1,8 @@
 //! Trace files and saved reports.
 
-use std::{io, process::Stdio};
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 
@@ -107,6 +109,38 @@ fn a_closed_pipe_is_no_error() {
         .output()
         .unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
+
+/// `inferometer report ARGUMENTS`, with `text` on its standard input through a pipe.
+fn piped(text: String, arguments: &[&str]) -> Command {
+    let (reader, mut writer) = io::pipe().unwrap();
+    thread::spawn(move || writer.write_all(text.as_bytes()));
+    let mut command = report(arguments);
+    command.stdin(reader);
+    command
+}
+
+#[test]
+fn a_trace_or_its_saved_report_may_come_through_a_pipe() {
+    let files = Files::new();
+    // More than a pipe holds, and than is looked at to tell the two apart.
+    let trace = trace(&files, &Vec::from_iter((0..600).map(|n| format!("k{n}x"))));
+    let expected = output(&mut report(&[&trace]));
+    let saved = output(&mut report(&[&trace, "--format", "json"]));
+    for text in [fs::read_to_string(&trace).unwrap(), saved.clone()] {
+        assert!(text.len() > 100_000);
+        assert_eq!(output(&mut piped(text.clone(), &["/dev/stdin"])), expected);
+        let cut_short = error(&mut piped(text[..90_000].into(), &["/dev/stdin"]));
+        assert!(cut_short.contains(" /dev/stdin: "), "{cut_short}");
+    }
+
+    let file = files.write("saved", &saved);
+    let twice = output(&mut report(&[&file, &file]));
+    for both in [["/dev/stdin", &file], [&file, "/dev/stdin"]] {
+        assert_eq!(output(&mut piped(saved.clone(), &both)), twice);
+        let mixed = error(&mut piped(fs::read_to_string(&trace).unwrap(), &both));
+        assert!(mixed.contains("give one kind or the other"), "{mixed}");
+    }
 }
 
 #[test]

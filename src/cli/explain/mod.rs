@@ -2,15 +2,11 @@
 
 mod prometheus;
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use inferometer_model::report::Report;
 use inferometer_model::{Identity, Phase};
-use tempfile::{NamedTempFile, TempPath};
 
 use super::connect::ConnectFlags;
 use super::output;
@@ -108,29 +104,13 @@ impl ExplainCommand {
     }
 
     fn side(&self, path: &Path) -> Result<Side, Failure> {
-        let shown = path.display().to_string();
-        let copy = copy_of_pipe(path).map_err(|cause| {
-            format!("{shown}: cannot be copied to TMPDIR: {cause}; save it as a file first")
-        })?;
-        let paths = [copy.as_deref().unwrap_or(path).to_owned()];
-        let as_given = |text: String| text.replace(&paths[0].display().to_string(), &shown);
+        let paths = [path.to_owned()];
         let input = input::Input::of(&paths, &self.connect)?;
-        let label = as_given(input.to_string());
-        let reports = (input.reports(MAX_SERIES)).map_err(|error| as_given(error.to_string()))?;
+        let (label, reports) = (input.to_string(), input.reports(MAX_SERIES)?);
         let report = choose(reports, self.service.as_deref())
             .map_err(|cause| format!("{label}: {cause}"))?;
         Ok(Side::of_report(label, &report))
     }
-}
-
-/// A report is told from a trace by its first bytes, and a pipe cannot be read twice.
-fn copy_of_pipe(path: &Path) -> io::Result<Option<TempPath>> {
-    if !path.metadata().is_ok_and(|of| of.file_type().is_fifo()) {
-        return Ok(None);
-    }
-    let mut copy = NamedTempFile::new()?;
-    io::copy(&mut File::open(path)?, &mut copy)?;
-    Ok(Some(copy.into_temp_path()))
 }
 
 /// A trace names no service, and so stands for whichever is asked for.

@@ -1,9 +1,11 @@
 //! Tells trace files, saved reports and an exporter's address apart, and makes reports of each.
 
-use std::{fmt, path::PathBuf};
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use inferometer_model::{Totals, report::Report};
 
+use super::pipe::{Peeked, is_pipe};
 use super::{exporter, saved};
 use crate::cli::connect::{ConnectFlags, Server, is_address};
 use crate::cli::running::Failure;
@@ -15,7 +17,14 @@ const EXPORTER_PORT: u16 = 9464;
 pub(in crate::cli) enum Input<'a> {
     Traces(&'a [PathBuf]),
     Saved(&'a [PathBuf]),
+    Piped(Piped<'a>),
     Exporter(Box<Server>),
+}
+
+/// Traces or saved reports, of which the first comes through a pipe.
+pub(in crate::cli) struct Piped<'a> {
+    given: &'a [PathBuf],
+    first: Peeked,
 }
 
 impl<'a> Input<'a> {
@@ -29,15 +38,21 @@ impl<'a> Input<'a> {
                 Ok(Self::Exporter(flags.server(address, EXPORTER_PORT)?.into()))
             }
             (Some(_), _) => Err("give one URL, or only files".into()),
-            (None, _) => match paths.iter().find(|path| saved::is_saved(path)) {
-                None => Ok(Self::Traces(paths)),
-                Some(_) if paths.iter().all(|path| saved::is_saved(path)) => Ok(Self::Saved(paths)),
-                Some(first) => Err(format!(
-                    "{}: a saved report cannot be added to traces; give one kind or the other",
-                    first.display()
-                )
-                .into()),
-            },
+            (None, [first, ..]) if is_pipe(first) => Ok(Self::Piped(Piped::open(paths)?)),
+            (None, [first, ..]) => Self::of_files(paths, saved::is_saved(first)),
+            (None, []) => Ok(Self::Traces(paths)),
+        }
+    }
+
+    /// Later pipes are taken to be of the first file's kind: their writers may be waiting for it.
+    fn of_files(paths: &'a [PathBuf], first_is_saved: bool) -> Result<Self, Failure> {
+        let differs = |path: &&PathBuf| !is_pipe(path) && saved::is_saved(path) != first_is_saved;
+        let mixed = |report: &Path| Err(format!("{}: {}", report.display(), saved::MIXED).into());
+        match (paths[1..].iter().find(differs), first_is_saved) {
+            (None, true) => Ok(Self::Saved(paths)),
+            (None, false) => Ok(Self::Traces(paths)),
+            (Some(_), true) => mixed(&paths[0]),
+            (Some(other), false) => mixed(other),
         }
     }
 
@@ -48,8 +63,29 @@ impl<'a> Input<'a> {
                 let reports = paths.iter().map(|path| saved::read(path));
                 Ok(reports.collect::<Result<Vec<_>, _>>()?.concat())
             }
+            Self::Piped(piped) => piped.read(|input| input.reports(max_series)),
             Self::Exporter(server) => exporter::reports(server),
         }
+    }
+}
+
+impl<'a> Piped<'a> {
+    fn open(given: &'a [PathBuf]) -> Result<Self, String> {
+        let first = Peeked::open(&given[0], saved::HEAD_BYTES)
+            .map_err(|cause| format!("{}: cannot be read: {cause}", given[0].display()))?;
+        Ok(Self { given, first })
+    }
+
+    /// Hands `read` the input as the kind that it is. An error names the pipe as the user did.
+    pub(super) fn read<T>(
+        &self,
+        read: impl FnOnce(Input) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let paths = [&[self.first.path()], &self.given[1..]].concat();
+        let [used, given] = [&paths[0], &self.given[0]].map(|path| format!("{}:", path.display()));
+        Input::of_files(&paths, saved::is_report(&self.first.head))
+            .and_then(read)
+            .map_err(|error| error.to_string().replacen(&used, &given, 1).into())
     }
 }
 
@@ -57,7 +93,7 @@ impl<'a> Input<'a> {
 impl fmt::Display for Input<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Traces(paths) | Self::Saved(paths) => {
+            Self::Traces(paths) | Self::Saved(paths) | Self::Piped(Piped { given: paths, .. }) => {
                 paths.first().map_or(Ok(()), |path| path.display().fmt(f))
             }
             Self::Exporter(server) => Shown(&server.url).fmt(f),

@@ -1,7 +1,10 @@
 //! `inferometer report`: where the time went, in trace files or in a running exporter.
 
 mod exporter;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 pub(super) mod input;
+mod pipe;
 mod saved;
 
 use std::{fmt::Display, path::PathBuf, process::ExitCode, sync::Arc, time::UNIX_EPOCH};
@@ -133,6 +136,7 @@ impl ReportCommand {
                 let way_out = "give the trace files or the exporter's URL";
                 return Err(format!("{input}: {problem}; {way_out}").into());
             }
+            Input::Piped(piped) => return piped.read(|input| self.page(&input, format)),
             Input::Traces(paths) => input::summarise(paths, self.max_series)?,
         };
         // Metrics have no place for these.

@@ -6,8 +6,11 @@ use inferometer_model::report::{FORMAT_VERSION, Report, Reports};
 use serde::Deserialize;
 
 /// The version is the first key, unless a tool has sorted them.
-const HEAD_BYTES: u64 = 64 << 10;
+pub(super) const HEAD_BYTES: u64 = 64 << 10;
 const MAX_BYTES: u64 = 256 << 20;
+
+pub(super) const MIXED: &str =
+    "a saved report cannot be added to traces; give one kind or the other";
 
 /// Whether `path` is a saved report. A pipe is not looked into, since that would use it up.
 pub(super) fn is_saved(path: &Path) -> bool {
@@ -27,6 +30,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Report>, String> {
     let mut json = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut json));
     let reports = match read {
+        Ok(_) if !is_report(&json) => Err(MIXED.into()),
         Ok(length) if length as u64 <= MAX_BYTES => parse(&json),
         Ok(_) => Err(format!(
             "a saved report may be {} MiB at most",
