@@ -16,6 +16,9 @@
 //! ```
 //!
 //! An application that has an HTTP server or a `prometheus` registry already can use [`attach`].
+//!
+//! The API is what these pages show, with `axum` 0.8 and `prometheus` 0.14 in its signatures. Hidden
+//! items serve the `inferometer` command, and may change in any release.
 
 #[doc(hidden)]
 pub mod cli;
@@ -24,8 +27,8 @@ mod config;
 mod devices;
 mod embed;
 mod error;
-mod export;
 mod explain;
+mod export;
 mod exporter;
 mod http;
 mod ingest;

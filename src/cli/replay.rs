@@ -63,5 +63,5 @@ fn identity() -> Identity {
     let identity = default
         .with_otel_settings(&service, &attributes)
         .unwrap_or_default();
-    identity.only(|key| Identity::STANDARD.contains(&key))
+    identity.only_standard()
 }

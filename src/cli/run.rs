@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use std::{env, io};
 
 use inferometer_model::Identity;
-use inferometer_recorder::device::{WARNED_VARIABLE, check_exporter};
+use inferometer_recorder::internal::{WARNED_VARIABLE, check_exporter};
 
 use super::{inherited, output::remark, running::Failure};
 

@@ -172,7 +172,7 @@ pub(crate) async fn watch_recorder(store: Arc<Store>, stop: CancellationToken) {
             let store = Arc::clone(&store);
             let gather = move || {
                 let identity = inferometer_recorder::identity();
-                let labels = (identity.clone()).only(|key| Identity::STANDARD.contains(&key));
+                let labels = identity.clone().only_standard();
                 receive(&store, &labels, mark.gather(identity));
             };
             tokio::task::spawn_blocking(gather).await.ok();

@@ -2,7 +2,7 @@
 
 use std::{mem, time::SystemTime};
 
-use inferometer_model::{Identity, Reading};
+use inferometer_model::Reading;
 use inferometer_recorder::Feed;
 
 use super::{Source, SourceError, Store};
@@ -27,8 +27,7 @@ impl Source for RecorderSource {
     }
 
     fn poll(&mut self, store: &Store, now: SystemTime) -> Result<Vec<Reading>, SourceError> {
-        let identity =
-            inferometer_recorder::identity().only(|key| Identity::STANDARD.contains(&key));
+        let identity = inferometer_recorder::identity().only_standard();
         // A new series was last known to be zero at the poll before this one. Prometheus ignores a
         // start time that is later than the start of its scrape, as `now` is.
         let since = mem::replace(&mut self.last_poll, now);

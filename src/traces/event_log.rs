@@ -176,10 +176,7 @@ impl Run {
             name: line.name,
             provider: line.provider,
         };
-        let device = Device {
-            gpu: line.gpu,
-            uuid: line.gpu_uuid,
-        };
+        let device = Device::new(line.gpu, line.gpu_uuid);
         let mut key = OpKey::new(name.clone(), line.event_type, line.gpu);
         (key.device, key.clock, key.phase) = (device.clone(), line.clock, line.phase);
         let generated = Event::Count(Counter::Tokens(TokenType::Output), line.tokens);
@@ -188,10 +185,7 @@ impl Run {
             Kind::Op | Kind::Instant => {
                 let mut call = Call::new(duration);
                 call.self_time = line.self_nanos.map(Duration::from_nanos);
-                call.route = Route {
-                    memory: line.memory,
-                    peer_gpu: line.peer_gpu,
-                };
+                call.route = Route::new(line.memory, line.peer_gpu);
                 (call.bytes, call.failed) = (line.bytes, Some(line.failed));
                 record(Event::Op(key, call));
             }

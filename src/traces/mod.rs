@@ -1,6 +1,8 @@
 //! Reads profilers' files. A reader for each format fills a [`Recording`], and a [`Timeline`]
 //! turns that into the model's events.
 
+#[cfg(test)]
+mod builders;
 mod error;
 mod event_log;
 mod input;

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -153,3 +154,33 @@ def test_a_linked_program_under_run_has_one_recorder_and_gives_kernels_their_pha
     assert engine.series(OPS, "op", "phase", having='clock="host"') == {"layer decode": 5}
     assert engine.series(STEPS, "phase") == {"prefill": 1, "decode": 5}
     assert engine.series(DROPS, "reason") == {}
+
+
+TWO_RECORDERS = """
+import ctypes, os, sys, time
+
+copies = [ctypes.CDLL(path) for path in sys.argv[1:]]
+for copy in copies:
+    copy.inferometer_start()
+child = os.fork()
+for copy in copies:
+    copy.inferometer_start()
+until = time.process_time() + 0.5
+while time.process_time() < until:
+    pass
+if child:
+    os.wait()
+"""
+
+
+def test_two_recorders_in_a_process_count_its_cpu_time_once_and_a_forked_childs_too(
+    own_launcher, tmp_path
+):
+    # Each copy has a recorder of its own, as a Rust or Python program has beside the library's.
+    copies = [shutil.copy(on_path(LIBRARY), tmp_path / name) for name in ("a.so", "b.so")]
+    exporter = Serve(own_launcher)
+    run(exporter, sys.executable, "-W", "ignore", "-c", TWO_RECORDERS, *copies)
+    times = re.findall(
+        r"^inferometer_host_cpu_time_seconds_total.* (\S+)$", exporter.metrics(), re.M
+    )
+    assert 0.95 < sum(map(float, times)) < 1.4

@@ -14,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// Starts the recorder and its sender, once in a process however many libraries ask.
 fn start() {
     inferometer_recorder::start();
-    exit::watch(inferometer_recorder::device::last_flush);
+    exit::watch(inferometer_recorder::internal::last_flush);
 }
 
 /// Runs the body of a function that C calls, where a panic would abort the program.

@@ -32,6 +32,7 @@ pub struct Metric {
 
 impl Metric {
     /// The unit as Prometheus spells it, if it is part of the name there.
+    #[doc(hidden)]
     pub fn prometheus_unit(&self) -> Option<&'static str> {
         match self.unit {
             "s" => Some("seconds"),
@@ -48,6 +49,7 @@ impl Metric {
     }
 
     /// The name of the OpenMetrics family, which lacks a counter's `_total`.
+    #[doc(hidden)]
     pub fn family_name(&self) -> String {
         let name = prometheus_label(self.name);
         match self.prometheus_unit() {
@@ -81,6 +83,7 @@ macro_rules! catalogue {
     ($($id:ident: $kind:ident($name:literal, $unit:literal, $labels:expr) $help:literal;)+) => {
         $(
             #[doc = $help]
+            #[doc(hidden)]
             pub static $id: Metric =
                 Metric { name: $name, unit: $unit, kind: Kind::$kind, labels: $labels, help: $help };
         )+

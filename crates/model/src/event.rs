@@ -123,6 +123,7 @@ impl From<Duration> for Timing {
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
+#[non_exhaustive]
 pub struct Route {
     /// The kind of memory.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -130,6 +131,14 @@ pub struct Route {
     /// The other GPU of a peer copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer_gpu: Option<u32>,
+}
+
+impl Route {
+    #[doc(hidden)]
+    #[inline]
+    pub fn new(memory: Option<Memory>, peer_gpu: Option<u32>) -> Self {
+        Self { memory, peer_gpu }
+    }
 }
 
 /// How a kernel was launched.

@@ -18,6 +18,7 @@ impl Identity {
     /// The attribute that names the model.
     pub const MODEL: &str = "gen_ai.request.model";
     /// The attributes that are labels without any configuration.
+    #[doc(hidden)]
     pub const STANDARD: &[&str] = &[
         Self::SERVICE,
         Self::VERSION,
@@ -28,6 +29,7 @@ impl Identity {
 
     /// The identity that the values of `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` give,
     /// laid over this one. An entry of the latter without `=` is returned as the error.
+    #[doc(hidden)]
     pub fn with_otel_settings<'a>(
         mut self,
         service_name: &str,
@@ -68,9 +70,16 @@ impl Identity {
     }
 
     /// The same with only the attributes whose key `keep` accepts.
+    #[doc(hidden)]
     pub fn only(mut self, keep: impl Fn(&str) -> bool) -> Self {
         self.0.retain(|key, _| keep(key));
         self
+    }
+
+    /// The same with only the [`STANDARD`](Self::STANDARD) attributes: others may be private.
+    #[doc(hidden)]
+    pub fn only_standard(self) -> Self {
+        self.only(|key| Self::STANDARD.contains(&key))
     }
 
     /// The value of one attribute.

@@ -320,6 +320,7 @@ serde_as_text!(Gpu);
 
 /// A [`Gpu`] with its UUID where that is known, since every container calls its own card 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Device {
     /// The `gpu` label.
     pub gpu: Gpu,
@@ -329,6 +330,12 @@ pub struct Device {
 }
 
 impl Device {
+    #[doc(hidden)]
+    #[inline]
+    pub fn new(gpu: Gpu, uuid: Option<Name>) -> Self {
+        Self { gpu, uuid }
+    }
+
     pub(crate) fn gpu_label(&self) -> Cow<'static, str> {
         match self.gpu {
             Gpu::None => Cow::Borrowed("none"),

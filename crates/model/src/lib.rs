@@ -1,18 +1,22 @@
-//! The vocabulary that inferometer's sources and outputs share. It does no I/O.
-//!
-//! A source yields [`Event`]s, [`Totals`] add them up, and an output reads the result from a
-//! [`Snapshot`], either as the [`Family`] of each metric in the [`catalogue`] or as a [`report`].
+//! What inferometer's recorder hands its users: labels, an [`Identity`], a [`report`], and a
+//! [`Snapshot`] with the [`Family`] of each metric in the [`catalogue`]. It does no I/O.
 //!
 //! ```
-//! use inferometer_model::{Call, Event, EventType, Gpu, OpKey, Totals, report::Report};
-//! use std::time::{Duration, SystemTime};
+//! use inferometer_model::{Snapshot, Value};
 //!
-//! let matmul = OpKey::new("matmul", EventType::Kernel, Gpu::Index(0));
-//! let mut totals = Totals::default();
-//! totals.record(Event::Op(matmul, Call::new(Duration::from_micros(40))), SystemTime::now());
-//!
-//! assert_eq!(Report::new(&totals, None).ops[0].duration.count, 1);
+//! fn print(snapshot: &Snapshot) {
+//!     for family in snapshot.families() {
+//!         for point in &family.points {
+//!             if let Value::Histogram(durations) = point.value {
+//!                 println!("{}: {:?}", family.metric.name, durations.quantile(0.99));
+//!             }
+//!         }
+//!     }
+//! }
 //! ```
+//!
+//! The API is what these pages show. Hidden items, such as events and their totals, serve
+//! inferometer's own crates, which pin this one exactly, and may change in any release.
 
 pub mod catalogue;
 #[doc(hidden)]
@@ -38,21 +42,32 @@ mod totals;
 #[doc(hidden)]
 pub mod wire;
 
-pub use event::{Call, Event, Launch, Route, Timing};
+pub use event::{Launch, Route};
 pub use family::{Family, Point, Value};
-pub use fold::fold;
-pub use grid::{Grid, Layout, MAX_DURATION};
-pub use histogram::{Exemplar, Histogram, TraceContext};
+pub use grid::MAX_DURATION;
+pub use histogram::Histogram;
 pub use identity::Identity;
-pub use kernel::{is_communication, kernel_name};
-pub use key::{Counter, Gauge, HostCpu, Latency, OpKey, Operation};
 pub use labels::{
-    BatchClass, Clock, CpuEvent, CpuMode, Device, DropReason, EventType, Gpu, Memory, Phase,
-    TokenType, UnknownLabel,
+    BatchClass, Clock, CpuEvent, CpuMode, Device, EventType, Gpu, Memory, Phase, UnknownLabel,
 };
-pub use name::{Name, printable};
-pub use occupancy::{GpuProperties, Missing, Occupancy, Resource, Vendor};
-pub use op::{OpTotals, Transfers};
-pub use snapshot::{Reading, Service, Snapshot};
-pub use step_mark::StepMark;
-pub use totals::{Row, Table, Totals};
+pub use name::Name;
+pub use occupancy::Resource;
+pub use snapshot::{Service, Snapshot};
+
+// No part of the API: a source yields `Event`s, and `Totals` add them up.
+#[doc(hidden)]
+pub use {
+    event::{Call, Event, Timing},
+    fold::fold,
+    grid::{Grid, Layout},
+    histogram::{Exemplar, TraceContext},
+    kernel::{is_communication, kernel_name},
+    key::{Counter, Gauge, HostCpu, Latency, OpKey, Operation},
+    labels::{DropReason, TokenType},
+    name::printable,
+    occupancy::{GpuProperties, Missing, Occupancy, Vendor},
+    op::{OpTotals, Transfers},
+    snapshot::Reading,
+    step_mark::StepMark,
+    totals::{Row, Table, Totals},
+};

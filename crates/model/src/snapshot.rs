@@ -15,11 +15,13 @@ pub struct Snapshot {
     /// What each service has measured.
     pub services: Vec<Service>,
     /// Numbers that belong to no service, such as the exporter's own health.
+    #[doc(hidden)]
     pub readings: Vec<Reading>,
 }
 
 impl Snapshot {
     /// A snapshot of `services`, with no readings.
+    #[doc(hidden)]
     pub fn new(taken: SystemTime, services: Vec<Service>) -> Self {
         Self {
             taken,
@@ -38,11 +40,13 @@ pub struct Service {
     /// When counting started.
     pub since: SystemTime,
     /// What it has measured.
+    #[doc(hidden)]
     pub totals: Arc<Totals>,
 }
 
 impl Service {
     /// A service that has counted `totals` from `since` on.
+    #[doc(hidden)]
     pub fn new(identity: Identity, since: SystemTime, totals: impl Into<Arc<Totals>>) -> Self {
         Self {
             identity,

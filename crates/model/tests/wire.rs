@@ -9,10 +9,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed}
 /// One series of every kind.
 fn batch(name: &str, nanos: &[u64]) -> Batch {
     let name = Name::new(name);
-    let device = Device {
-        gpu: Gpu::Index(3),
-        uuid: Some("GPU-1".into()),
-    };
+    let device = Device::new(Gpu::Index(3), Some("GPU-1".into()));
     let operation = Operation {
         name: Some(name.clone()),
         provider: None,
@@ -26,10 +23,7 @@ fn batch(name: &str, nanos: &[u64]) -> Batch {
         let duration = Duration::from_nanos(nanos);
         let mut call = Call::new(duration);
         (call.self_time, call.bytes, call.failed) = (Some(duration / 2), Some(nanos), Some(true));
-        call.route = Route {
-            memory: Some(Memory::Pinned),
-            peer_gpu: Some(nanos as u32 % 2),
-        };
+        call.route = Route::new(Some(Memory::Pinned), Some(nanos as u32 % 2));
         call.launch = Some(Launch::new([1, 2, 3], [4, 5, 6]).with_registers(32));
         record(Event::Op(key.clone(), call));
         for key in [

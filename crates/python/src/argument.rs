@@ -119,7 +119,7 @@ impl Seconds {
             return Some(Duration::try_from_secs_f64(self.0).unwrap_or(Duration::MAX));
         }
         if recorder::is_enabled() {
-            recorder::device::count_drop(DropReason::NegativeDuration);
+            recorder::internal::count_drop(DropReason::NegativeDuration);
         }
         None
     }

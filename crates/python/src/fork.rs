@@ -45,5 +45,5 @@ pub(crate) fn forget_parent() {
     FORKS.fetch_add(1, Ordering::Relaxed);
     crate::nesting::lock().clear();
     crate::strand::Turn::forget();
-    inferometer_recorder::device::show_step(None);
+    inferometer_recorder::internal::show_step(None);
 }

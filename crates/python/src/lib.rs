@@ -66,10 +66,7 @@ mod _native {
     fn enable() {
         // These read the environment, which the GIL keeps other threads from changing meanwhile.
         recorder::enable();
-        let tool = std::env::var_os("NVTX_INJECTION64_PATH").unwrap_or_default();
-        if recorder::emit_nvtx() && tool.to_string_lossy().contains("libinferometer_capture") {
-            recorder::device::leave_cpu_readings();
-        }
+        recorder::emit_nvtx();
     }
 
     /// Turns recording off, and keeps what was recorded.

@@ -14,7 +14,7 @@ impl Op {
     /// The handle, for a call that is to have the phase of the running strand.
     fn in_phase(&self, py: Python<'_>) -> PyResult<recorder::Op> {
         let strand = Strand::current(py)?;
-        recorder::device::set_phase(nesting::lock().phase(strand.id()));
+        recorder::internal::set_phase(nesting::lock().phase(strand.id()));
         Ok(self.0)
     }
 }

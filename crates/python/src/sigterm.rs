@@ -11,7 +11,7 @@ use std::os::fd::IntoRawFd;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 use std::{mem, process, ptr};
 
-use inferometer_recorder::{self as recorder, Phase, device};
+use inferometer_recorder::{self as recorder, Phase, internal};
 use pyo3::prelude::*;
 
 /// The process that has the thread. A forked child inherits the handler without it.
@@ -37,8 +37,8 @@ pub(crate) fn flush_on_sigterm() -> io::Result<()> {
         return Ok(());
     }
     // The capture library sets its handler at a worker's first range, and only if there is none.
-    device::show_step(Some((Phase::None, 0)));
-    device::show_step(None);
+    internal::show_step(Some((Phase::None, 0)));
+    internal::show_step(None);
 
     let handler = wake_thread as *const () as usize;
     // SAFETY: zeroes are the default action, and the call only fills it in.
@@ -51,7 +51,7 @@ pub(crate) fn flush_on_sigterm() -> io::Result<()> {
         before.sa_sigaction = libc::SIG_DFL;
     }
     let (mut woken, wake) = io::pipe()?;
-    device::spawn("inferometer-end", move || {
+    internal::spawn("inferometer-end", move || {
         if woken.read_exact(&mut [0]).is_err() {
             return WATCHED_PID.store(0, SeqCst);
         }

@@ -2,10 +2,10 @@
 //!
 //! Context variables cannot tell, since a new task starts with a copy of its creator's.
 
-use std::cell::{Cell, RefCell};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
+use inferometer_recorder::internal;
 use pyo3::types::{PyDict, PyWeakrefReference};
 use pyo3::{intern, prelude::*, sync::PyOnceLock};
 
@@ -62,12 +62,12 @@ pub(crate) fn prepare(py: Python<'_>) -> PyResult<()> {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum StrandId {
-    Thread(usize),
+    Thread(u64),
     Task(usize),
 }
 
 pub(crate) enum Strand {
-    Thread(usize),
+    Thread(u64),
     /// Python hands out one plain weak reference to an object at a time. While this one is held,
     /// its address stands for the task, and for no later one.
     Task(Py<PyWeakrefReference>),
@@ -98,16 +98,7 @@ impl Strand {
     }
 
     pub(crate) fn thread() -> Self {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local! {
-            static NUMBER: Cell<usize> = const { Cell::new(0) };
-        }
-        NUMBER.with(|number| {
-            if number.get() == 0 {
-                number.set(THREADS.fetch_add(1, Relaxed) + 1);
-            }
-            Self::Thread(number.get())
-        })
+        Self::Thread(internal::this_thread())
     }
 
     pub(crate) fn id(&self) -> StrandId {

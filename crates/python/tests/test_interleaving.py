@@ -127,6 +127,25 @@ def test_a_span_in_a_contextmanager_nests_the_callers_block():
     assert recorded.nested_seconds(recorded.op("layer", "decode")) == pytest.approx(body, abs=1e-9)
 
 
+def test_a_block_that_another_task_ends_has_self_time_only_within_one_turn():
+    def handed_over(name):
+        with span(name):
+            yield
+
+    async def advance(generator):
+        next(generator, None)
+
+    async def main():
+        soon, late = handed_over("soon"), handed_over("late")
+        await asyncio.gather(advance(soon), advance(soon))
+        for _ in range(2):
+            await asyncio.create_task(advance(late))
+
+    asyncio.run(main())
+    assert recorded.op("soon")["self_seconds"] == recorded.op("soon")["total_seconds"]
+    assert "self_seconds" not in recorded.op("late")
+
+
 def test_what_is_left_on_another_thread_counts_once_and_frees_the_first():
     with span("outer"), ThreadPoolExecutor(1) as pool:
         for open_one in [step("decode").begin(), span("moved").begin()]:

@@ -115,14 +115,14 @@ fn run() -> Result<(), Box<dyn Error>> {
     let room = context
         .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
     let snapshot = recorder::snapshot();
-    let gauges = snapshot
-        .services
+    let families = snapshot.families();
+    let occupancy = families
         .iter()
-        .flat_map(|it| it.totals.gauges.iter());
-    let occupancy = gauges
-        .filter(|(gauge, _)| matches!(gauge, inferometer_model::Gauge::Occupancy(..)))
-        .map(|(_, level)| level)
-        .next();
+        .find(|family| family.metric.name == "inferometer.kernel.occupancy")
+        .and_then(|family| match family.points[0].value {
+            recorder::model::Value::Number(ratio) => Some(ratio),
+            _ => None,
+        });
     let output = serde_json::json!({
         "report": recorder::report(),
         "occupancy": occupancy,

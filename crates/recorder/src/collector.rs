@@ -7,9 +7,9 @@ use std::{env, time::SystemTime};
 use inferometer_model::{Event, Identity, Service, Snapshot, Totals, report::Report};
 
 use crate::cell::Cell;
-use crate::device::Submitted;
 use crate::host::Host;
 use crate::shard::{self, Shard};
+use crate::submitted::Submitted;
 use crate::{recent, registry};
 
 #[derive(Default)]
@@ -24,8 +24,6 @@ pub(crate) struct Collector {
     submitted: Submitted,
     /// From when recording was first enabled.
     pub(crate) host: Option<Host>,
-    /// Another recorder in this process reads the host, and both send to one exporter.
-    pub(crate) leaves_host: bool,
 }
 
 /// Taken before the registry's and the pool's locks, never after.
@@ -48,9 +46,7 @@ impl Collector {
     fn collect(&mut self) {
         let mut events = registry::lock().standing_events();
         events.extend(self.submitted.levels());
-        if !self.leaves_host {
-            events.extend(self.host.iter_mut().flat_map(Host::rises));
-        }
+        events.extend(self.host.iter_mut().flat_map(Host::rises));
         for cell in cells() {
             cell.drain_into(&mut events);
             events.drain(..).for_each(|event| self.hand_out(event));
@@ -87,7 +83,6 @@ impl Collector {
                 .collect(),
             feeds_opened: self.feeds_opened,
             host: Some(Host::of_child()),
-            leaves_host: self.leaves_host,
             ..Self::default()
         };
         std::mem::forget(std::mem::replace(self, child));
@@ -124,9 +119,9 @@ impl Variables {
     }
 }
 
-/// The identity that series and reports show: other attributes may be private.
+/// The identity that series and reports show.
 pub(crate) fn standard_identity() -> Identity {
-    identity().only(|key| Identity::STANDARD.contains(&key))
+    identity().only_standard()
 }
 
 fn service() -> Service {

@@ -24,19 +24,22 @@
 //! Recording returns nothing and cannot fail. Once a thread has used an op in a phase, it takes no
 //! lock and allocates nothing: each thread writes its own cells, and whoever asks for a
 //! [`snapshot`] adds them up. [`start`] in place of [`enable`] also sends them to an exporter.
+//!
+//! The API is what these pages show. Hidden items serve inferometer's own crates, which pin this
+//! one exactly, and may change in any release.
 
 mod cell;
 mod clock;
 mod collector;
 #[cfg(feature = "cuda")]
 pub mod cuda;
-#[doc(hidden)]
-pub mod device;
 mod fork;
 mod gauge;
 mod host;
 #[cfg(all(feature = "hotspots", target_os = "linux"))]
 mod hotspots;
+#[doc(hidden)]
+pub mod internal;
 #[cfg(feature = "tracing")]
 mod layer;
 mod log;
@@ -56,12 +59,16 @@ mod span;
 mod stage;
 mod step;
 mod stopwatch;
+mod submitted;
 mod switch;
 mod thread;
 
-pub use collector::{Feed, identify, identity, report, reset, snapshot};
+#[doc(hidden)]
+pub use collector::Feed;
+pub use collector::{identify, identity, report, reset, snapshot};
 #[cfg(all(feature = "hotspots", target_os = "linux"))]
 pub use hotspots::{start_sampling, stop_sampling};
+pub use inferometer_model as model;
 pub use inferometer_model::report::Report;
 pub use inferometer_model::{Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot};
 #[cfg(feature = "tracing")]

@@ -30,7 +30,7 @@ pub struct Lap {
 
 /// Never zero, and never another thread's, even after this one has exited.
 #[inline]
-fn this_thread() -> u64 {
+pub fn this_thread() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     thread_local! {
         static NUMBER: Cell<u64> = const { Cell::new(0) };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use inferometer_model::{Call, Event, EventType, Gauge, Gpu, OpKey};
-use inferometer_recorder::{self as recorder, Feed, device};
+use inferometer_recorder::{self as recorder, Feed, internal};
 
 #[test]
 fn submitted_work_is_exact_and_bounded_and_its_gauges_stay() {
@@ -15,9 +15,9 @@ fn submitted_work_is_exact_and_bounded_and_its_gauges_stay() {
             Gpu::Index(id % 3000),
         )
     };
-    device::submit((0..30_000).map(|id| Event::Op(kernel(id), Call::new(Duration::ZERO))));
+    internal::submit((0..30_000).map(|id| Event::Op(kernel(id), Call::new(Duration::ZERO))));
     let in_use = Gauge::MemoryInUse(Gpu::Index(0).into());
-    device::submit([Event::Level(in_use.clone(), 64.0)]);
+    internal::submit([Event::Level(in_use.clone(), 64.0)]);
 
     let totals = feed.take();
     assert_eq!(

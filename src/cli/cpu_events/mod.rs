@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use std::{io, mem};
 
 use inferometer_model::{Counter, CpuEvent, CpuMode, Event, HostCpu, Identity, Totals};
-use inferometer_recorder::device::Courier;
+use inferometer_recorder::internal::Courier;
 use perf_event::{Builder, events::Hardware};
 
 const INTERVAL: Duration = Duration::from_secs(1);

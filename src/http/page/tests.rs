@@ -213,10 +213,7 @@ fn busy_time_meets_its_card_by_uuid_and_a_missing_reading_stays_absent() {
         };
         vec![reading("0", 40.0), reading("1", 70.0), reading("1", 61.0)]
     });
-    let device = Device {
-        gpu: Gpu::Index(0),
-        uuid: Some("GPU-1".into()),
-    };
+    let device = Device::new(Gpu::Index(0), Some("GPU-1".into()));
     let busy = Event::Count(Counter::BusyNanos(device), 4_000_000_000);
     scene.send("chat", [busy.clone()]);
     scene.ask(0, None);

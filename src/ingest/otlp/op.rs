@@ -21,10 +21,10 @@ pub(super) fn read(span: &Span, name: Name, events: &mut Vec<Event>) -> Result<(
         key.event_type = label(attributes, "inferometer.event_type", EventType::ALL)?;
         key.clock = label(attributes, "inferometer.clock", Clock::ALL)?;
         key.phase = label(attributes, "inferometer.phase", Phase::ALL)?;
-        key.device = Device {
-            gpu: gpu(attributes)?,
-            uuid: attributes.text("inferometer.gpu_uuid")?.map(Name::new),
-        };
+        key.device = Device::new(
+            gpu(attributes)?,
+            attributes.text("inferometer.gpu_uuid")?.map(Name::new),
+        );
         let memory = |counter: fn(Name, Device) -> Counter, bytes| {
             Event::Count(counter(key.name.clone(), key.device.clone()), bytes)
         };

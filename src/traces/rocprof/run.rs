@@ -202,10 +202,7 @@ impl Run {
             None => return self.recording.count_dropped("no_device"),
         };
         self.lacks_sizes |= bytes.is_none();
-        let route = Route {
-            memory: None,
-            peer_gpu,
-        };
+        let route = Route::new(None, peer_gpu);
         self.recording.add_work(Work {
             name,
             event_type,

@@ -4,60 +4,17 @@ use inferometer_model::report::{GpuRow, OpRow};
 use inferometer_model::{Device, Gauge, GpuProperties, Launch, Memory, Resource, Route, Vendor};
 
 use super::*;
-use crate::traces::recording::{Host, Interval, MemoryChange, Recording, Role, Work};
-
-fn host(name: &str, role: Role, start: i64, end: i64) -> Host<'_> {
-    let time = Interval { start, end };
-    Host {
-        name,
-        role,
-        process: 1,
-        thread: 1,
-        time,
-        correlation: None,
-        failed: None,
-    }
-}
-
-fn launch(id: u64, at: i64) -> Host<'static> {
-    Host {
-        correlation: Some(id),
-        ..host("launch", Role::Call(EventType::Api), at, at + 1)
-    }
-}
-
-fn kernel(name: &str, id: u64, start: i64, end: i64) -> Work<'_> {
-    Work {
-        name,
-        event_type: EventType::Kernel,
-        gpu: 0,
-        process: None,
-        time: Interval { start, end },
-        correlation: Some(id),
-        bytes: None,
-        route: Route::default(),
-        launch: None,
-    }
-}
+use crate::traces::builders::{host, kernel, launch, recording};
+use crate::traces::recording::{Host, MemoryChange, Recording, Role, Work};
 
 fn copy(memory: Memory, bytes: u64, start: i64, end: i64) -> Work<'static> {
-    let route = Route {
-        memory: Some(memory),
-        peer_gpu: None,
-    };
+    let route = Route::new(Some(memory), None);
     Work {
         event_type: EventType::H2d,
         bytes: Some(bytes),
         route,
         ..kernel("copy", 0, start, end)
     }
-}
-
-fn recording(host: &[Host], work: &[Work]) -> Recording {
-    let mut recording = Recording::default();
-    host.iter().for_each(|&event| recording.add_host(event));
-    work.iter().for_each(|&event| recording.add_work(event));
-    recording
 }
 
 fn summarise(max_series: usize, all: impl IntoIterator<Item = Recording>) -> (Totals, Report) {

@@ -1,52 +1,16 @@
 use std::time::UNIX_EPOCH;
 
-use inferometer_model::{Route, Totals, report::Report};
+use inferometer_model::{Totals, report::Report};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
+use crate::traces::builders::{host, kernel, launch, recording};
 use crate::traces::recording::{Host, MemoryChange, Work};
 
 const LAUNCH: Role = Role::Call(EventType::Api);
 
-fn host(name: &str, role: Role, start: i64, end: i64) -> Host<'_> {
-    let time = Interval { start, end };
-    Host {
-        name,
-        role,
-        process: 1,
-        thread: 1,
-        time,
-        correlation: None,
-        failed: None,
-    }
-}
-
-fn launch(id: u64, at: i64) -> Host<'static> {
-    Host {
-        correlation: Some(id),
-        ..host("launch", LAUNCH, at, at + 1)
-    }
-}
-
-fn kernel(name: &str, id: u64, start: i64, end: i64) -> Work<'_> {
-    Work {
-        name,
-        event_type: EventType::Kernel,
-        gpu: 0,
-        process: None,
-        time: Interval { start, end },
-        correlation: Some(id),
-        bytes: None,
-        route: Route::default(),
-        launch: None,
-    }
-}
-
 fn timeline(host: &[Host], work: &[Work]) -> Timeline {
-    let mut recording = Recording::default();
-    host.iter().for_each(|&event| recording.add_host(event));
-    work.iter().for_each(|&event| recording.add_work(event));
-    Timeline::new(recording)
+    Timeline::new(recording(host, work))
 }
 
 fn report(timeline: &Timeline) -> Report {

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{mem, mem::MaybeUninit, thread, time::Duration};
 
 use inferometer_model::DropReason;
-use inferometer_recorder::device::{self, Stopwatch};
+use inferometer_recorder::internal::{self, Stopwatch};
 use inferometer_recorder::{Op, Phase, Request, StageSpan};
 
 pub(super) const MAX_OPEN: usize = 1 << 15;
@@ -68,7 +68,7 @@ thread_local! {
 #[inline]
 pub(super) fn begin(make: impl FnOnce() -> Open) -> u64 {
     let Some(handle) = HOME.get().and_then(claim_in).or_else(claim_elsewhere) else {
-        device::count_drop(DropReason::UnmatchedBegin);
+        internal::count_drop(DropReason::UnmatchedBegin);
         return 0;
     };
     let slot = slot_of(handle);
@@ -92,7 +92,7 @@ pub(super) fn end(handle: u64) -> Option<Open> {
     let open = remove(handle);
     // Zero is what a begin gives while recording is off, and a parent counts its own.
     if open.is_none() && handle & FORKS == FORK.load(Relaxed) {
-        device::count_drop(DropReason::UnmatchedEnd);
+        internal::count_drop(DropReason::UnmatchedEnd);
     }
     open
 }
@@ -195,5 +195,5 @@ fn abandon(index: usize) {
         Some(other) => mem::forget(other),
         None => return,
     }
-    device::count_drop(DropReason::UnmatchedBegin);
+    internal::count_drop(DropReason::UnmatchedBegin);
 }

@@ -2,7 +2,7 @@
 
 use std::{ffi::c_char, time::Duration};
 
-use inferometer_recorder::{Stage, device::Stopwatch, is_enabled};
+use inferometer_recorder::{Stage, internal::Stopwatch, is_enabled};
 
 use super::labels::{self, inferometer_phase_t};
 use super::open::{self, Open};

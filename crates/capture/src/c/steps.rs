@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use inferometer_recorder::{Phase, Step, device, is_enabled};
+use inferometer_recorder::{Phase, Step, internal, is_enabled};
 
 use super::call;
 use super::labels::{self, inferometer_phase_t};
@@ -52,7 +52,7 @@ fn announce(new: Option<(u64, Phase)>) {
 }
 
 fn begin(phase: Phase, batch_size: u32) -> inferometer_step_t {
-    let id = is_enabled().then(|| open::begin(|| Open::Step(phase, batch_size, device::now())));
+    let id = is_enabled().then(|| open::begin(|| Open::Step(phase, batch_size, internal::now())));
     inferometer_step_t {
         id: id.unwrap_or_default(),
     }
@@ -90,8 +90,8 @@ pub extern "C" fn inferometer_step_begin_detached(
 pub extern "C" fn inferometer_step_end(step: inferometer_step_t) {
     call(|| {
         if let Some(Open::Step(phase, batch_size, start)) = open::end(step.id) {
-            let end = device::now();
-            device::record_past_step(phase, batch_size, end.saturating_sub(start), end);
+            let end = internal::now();
+            internal::record_past_step(phase, batch_size, end.saturating_sub(start), end);
         }
         follow();
     });

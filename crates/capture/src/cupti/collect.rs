@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
 use inferometer_model::DropReason;
-use inferometer_recorder::device::{submit, warn};
+use inferometer_recorder::internal::{submit, warn};
 
 use super::buffers::MAX_BUFFERS;
 use super::driver::Driver;

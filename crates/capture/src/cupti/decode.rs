@@ -104,10 +104,7 @@ impl Decoder {
         let (from, to) = (memory(copy.from_memory), memory(copy.to_memory));
         Work {
             bytes: Some(copy.bytes),
-            route: Route {
-                memory: cuda::copy_memory(event_type, from, to),
-                peer_gpu: None,
-            },
+            route: Route::new(cuda::copy_memory(event_type, from, to), None),
             ..Work::new(name, event_type, gpu, copy.start..copy.end, correlation)
         }
     }

@@ -26,7 +26,7 @@ use std::time::Duration;
 use std::{env, fs, mem, process, ptr};
 
 use inferometer_model::Phase;
-use inferometer_recorder::device::{self, warn};
+use inferometer_recorder::internal::{self, warn};
 
 use crate::guard;
 use driver::Driver;
@@ -66,7 +66,7 @@ impl Session {
         let (collector, exit) = mpsc::channel();
         self.cupti.register(buffer_requested, buffer_completed)?;
         let collect = move || collect::run(self, driver.as_ref(), &exit);
-        device::spawn("inferometer-gpu", collect)?;
+        internal::spawn("inferometer-gpu", collect)?;
         let pinned = self.cupti.pin_buffers();
         self.cupti.enable(kind::CONCURRENT_KERNEL)?;
         *lock(&self.collector) = Some(collector);
@@ -74,7 +74,7 @@ impl Session {
         // before those that CUPTI and the recorder have by now.
         unsafe { libc::atexit(at_exit) };
         // For a worker that leaves without running them.
-        device::before_last_flush(|| at_exit());
+        internal::before_last_flush(|| at_exit());
 
         if let Err(error) = pinned {
             warn(format_args!(

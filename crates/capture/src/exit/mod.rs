@@ -14,7 +14,7 @@ use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 use std::{cell::UnsafeCell, env, ffi::c_int, fs, mem, mem::MaybeUninit, process, ptr, thread};
 
-use inferometer_recorder::device;
+use inferometer_recorder::internal;
 
 /// The recorder's half second, and a little for the hooks before it.
 const PATIENCE: Duration = Duration::from_millis(600);
@@ -70,7 +70,7 @@ fn start_thread() {
     IS_FLUSHED.store(false, Relaxed);
     // SAFETY: no thread of this process uses the semaphore until the one below is started.
     unsafe { libc::sem_init(LEAVING.as_ptr(), 0, 0) };
-    let started = device::spawn("inferometer-end", || {
+    let started = internal::spawn("inferometer-end", || {
         // SAFETY: it was initialised above.
         while unsafe { libc::sem_wait(LEAVING.as_ptr()) } != 0 {}
         FLUSH.get().inspect(|flush| flush());

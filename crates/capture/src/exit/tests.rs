@@ -8,7 +8,7 @@ use super::*;
 const CASE: &str = "INFEROMETER_TEST_CASE";
 
 fn say_flushed() {
-    device::warn(format_args!("flushed"));
+    internal::warn(format_args!("flushed"));
 }
 
 /// How many flushes there were, and how the child ended, which records once and then runs `end`.
@@ -27,7 +27,7 @@ fn outcome(flush: fn(), end: fn()) -> (usize, ExitStatus) {
             }
             libc::waitpid(child, &mut status, 0);
         }
-        device::warn(format_args!("status={status}"));
+        internal::warn(format_args!("status={status}"));
         process::exit(0);
     }
     let mut copy = Command::new(env::current_exe().unwrap());

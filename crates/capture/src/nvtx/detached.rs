@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{cell::UnsafeCell, mem::MaybeUninit, time::Instant};
 
 use inferometer_model::{DropReason, StepMark};
-use inferometer_recorder::{OwnedSpan, Step, device};
+use inferometer_recorder::{OwnedSpan, Step, internal};
 
 use super::{names::Meaning, stack};
 
@@ -63,7 +63,7 @@ pub(super) fn start(meaning: Meaning) -> u64 {
             if is_free {
                 OPEN.fetch_add(1, Relaxed);
             } else {
-                device::count_drop(DropReason::UnmatchedBegin);
+                internal::count_drop(DropReason::UnmatchedBegin);
             }
             break (id, slot);
         }
@@ -86,7 +86,7 @@ pub(super) fn end(id: u64) {
     }
     let slot = Slot::of(id);
     if !slot.claim(id) {
-        return device::count_drop(DropReason::UnmatchedEnd);
+        return internal::count_drop(DropReason::UnmatchedEnd);
     }
     // SAFETY: this thread made the slot busy, and a slot has an id only once its range is written.
     let range = unsafe { (*slot.range.get()).assume_init_read() };

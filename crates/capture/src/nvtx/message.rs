@@ -3,7 +3,7 @@
 use std::{borrow::Cow, ffi::c_char, slice};
 
 use inferometer_model::DropReason;
-use inferometer_recorder::device::count_drop;
+use inferometer_recorder::internal::count_drop;
 use libc::wchar_t;
 
 /// How much of a name is read, in bytes or wide characters.

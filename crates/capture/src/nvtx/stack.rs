@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::VecDeque, ffi::c_int, mem};
 
 use inferometer_model::{DropReason, StepMark};
-use inferometer_recorder::{Phase, Span, device};
+use inferometer_recorder::{Phase, Span, internal};
 
 use super::names::{Domain, Meaning};
 use super::steps::Steps;
@@ -43,7 +43,8 @@ impl Stack {
         let level = below.map_or(0, |frame| frame.level.saturating_add(1));
         let range = match (meaning.step, meaning.op) {
             (Some(mark), op) => {
-                self.steps.begin(domain, mark, op.is_some(), device::now());
+                self.steps
+                    .begin(domain, mark, op.is_some(), internal::now());
                 self.announce();
                 Range::Step
             }
@@ -61,7 +62,7 @@ impl Stack {
     fn pop(&mut self, domain: Domain) -> c_int {
         let newest = self.frames.iter().rposition(|frame| frame.domain == domain);
         let Some(frame) = newest.and_then(|at| self.frames.remove(at)) else {
-            device::count_drop(DropReason::UnmatchedEnd);
+            internal::count_drop(DropReason::UnmatchedEnd);
             return ERROR;
         };
         if let Range::Step = frame.range {
@@ -72,10 +73,10 @@ impl Stack {
     }
 
     fn end_step(&mut self, domain: Domain) {
-        self.steps.end(domain, device::now(), |step| {
+        self.steps.end(domain, internal::now(), |step| {
             if step.is_ours {
                 let StepMark { phase, batch_size } = step.mark;
-                device::record_past_step(phase, batch_size, step.duration, step.end);
+                internal::record_past_step(phase, batch_size, step.duration, step.end);
             }
         });
     }
@@ -86,7 +87,7 @@ impl Stack {
         if before == phase {
             return;
         }
-        device::set_phase(phase.unwrap_or_default());
+        internal::set_phase(phase.unwrap_or_default());
         if before.is_some() {
             cupti::step_ended();
         }
@@ -101,7 +102,7 @@ impl Stack {
             Some(Range::Step) => self.steps.abandon_oldest(),
             Some(Range::Uncounted) | None => return,
         }
-        device::count_drop(DropReason::UnmatchedBegin);
+        internal::count_drop(DropReason::UnmatchedBegin);
     }
 }
 
@@ -142,7 +143,7 @@ pub(crate) fn set_own_step(phase: Option<Phase>) {
                 phase,
                 ..StepMark::default()
             };
-            (stack.steps).begin(Domain::RECORDER, mark, false, device::now());
+            (stack.steps).begin(Domain::RECORDER, mark, false, internal::now());
         }
         stack.announce();
     });

@@ -14,12 +14,14 @@ use crate::{
 
 impl Report {
     /// The breakdown of `totals`. Rates need the wall time in which they were counted.
+    #[doc(hidden)]
     pub fn new(totals: &Totals, elapsed: Option<Duration>) -> Self {
         Self::build(totals, None, elapsed)
     }
 
     /// The same, for a source that knows which calls belong to steps even where a step has no
     /// phase. `in_steps` holds those calls, and `totals` holds all.
+    #[doc(hidden)]
     pub fn with_steps(totals: &Totals, in_steps: &Totals, elapsed: Option<Duration>) -> Self {
         Self::build(totals, Some(in_steps), elapsed)
     }
@@ -70,6 +72,7 @@ impl Report {
 
 impl Summary {
     /// The statistics of `histogram`, unless it is empty.
+    #[doc(hidden)]
     pub fn of(histogram: &Histogram) -> Option<Self> {
         Some(Self {
             count: histogram.count(),

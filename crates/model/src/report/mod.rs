@@ -7,6 +7,7 @@ mod host_cpu;
 mod hotspots;
 mod print;
 mod recorded;
+#[doc(hidden)]
 pub mod table;
 
 use std::collections::BTreeMap;
@@ -14,8 +15,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{Clock, Device, EventType, Identity, Launch, Name, Phase, Route};
-pub use hotspots::{HotspotRow, Hotspots};
 pub use host_cpu::{CpuEventRow, HostCpuUse};
+pub use hotspots::{HotspotRow, Hotspots};
 pub use recorded::{CounterRow, GpuSteps, LaunchRow, OriginRow};
 
 /// The version of the JSON. Fields may be added within a version, and none changes its meaning.

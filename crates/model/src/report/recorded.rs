@@ -31,6 +31,7 @@ pub struct LaunchRow {
 
 impl LaunchRow {
     /// Calls of which nothing has been derived yet.
+    #[doc(hidden)]
     pub fn new(launch: Launch, count: u64, self_seconds: f64) -> Self {
         Self {
             launch,
@@ -104,6 +105,7 @@ pub struct CounterRow {
 
 impl CounterRow {
     /// A counter's sum over some dispatches.
+    #[doc(hidden)]
     pub fn new(op: Name, device: Device, counter: Name, dispatches: u64, sum: f64) -> Self {
         Self {
             op,

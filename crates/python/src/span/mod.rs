@@ -131,7 +131,7 @@ impl Span {
         match open.remove(at) {
             Some(pass) => pass.end(here.id()),
             None if recorder::is_enabled() => {
-                recorder::device::count_drop(DropReason::UnmatchedEnd)
+                recorder::internal::count_drop(DropReason::UnmatchedEnd)
             }
             None => {}
         }

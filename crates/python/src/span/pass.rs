@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use inferometer_model::DropReason;
 use inferometer_recorder::{
-    self as recorder, Op, OwnedSpan, Phase, Stage, StageSpan, Step, device,
+    self as recorder, Op, OwnedSpan, Phase, Stage, StageSpan, Step, internal,
 };
 use pyo3::prelude::*;
 
@@ -52,7 +52,7 @@ impl Pass {
                 } else {
                     (None, nesting::lock().phase(strand.id()))
                 };
-                device::set_phase(phase);
+                internal::set_phase(phase);
                 let mut span = op.start_owned();
                 if let Some(bytes) = bytes {
                     span.set_bytes(bytes);
@@ -61,7 +61,7 @@ impl Pass {
             }
             Subject::Step(phase, batch_size) => {
                 let ticket = nesting::lock().begin_step(strand.id(), (phase, batch_size));
-                device::show_step(Some((phase, batch_size)));
+                internal::show_step(Some((phase, batch_size)));
                 Timer::Step(phase, batch_size, Instant::now(), ticket)
             }
             Subject::Stage(stage) => Timer::Stage(stage.start()),
@@ -105,7 +105,7 @@ impl Pass {
                 Step::record(phase, batch_size, start.elapsed());
                 let mut nesting = nesting::lock();
                 nesting.end_step(strand, ticket);
-                device::show_step(nesting.step(here));
+                internal::show_step(nesting.step(here));
             }
             Some(Timer::Stage(span)) => drop(span),
         }
@@ -125,6 +125,6 @@ impl Drop for Pass {
             _ => {}
         }
         std::mem::forget(timer);
-        device::count_drop(DropReason::UnmatchedBegin);
+        internal::count_drop(DropReason::UnmatchedBegin);
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn install() {
     }
     OWNER.get_or_init(|| {
         crate::os::at_exit(at_exit);
-        crate::device::before_last_flush(finish);
+        crate::internal::before_last_flush(finish);
         process::id()
     });
 }

@@ -178,7 +178,7 @@ impl Resolver {
         let entry = registry::lock().entry(id);
         if let (Series::Op(key, _), Ok(occupancy)) = (&entry.series, self.gpu.occupancy(&shape)) {
             let gauge = Gauge::Occupancy(key.name.clone(), key.device.clone());
-            crate::device::submit([Event::Level(gauge, occupancy.ratio)]);
+            crate::internal::submit([Event::Level(gauge, occupancy.ratio)]);
         }
     }
 }

@@ -32,10 +32,10 @@ impl TimedStream {
     /// If the driver lacks or refuses a call, or no thread can be started.
     pub fn new(stream: &Arc<CudaStream>) -> Result<Self, Unavailable> {
         let context = Context::new(stream.context())?;
-        let device = Device {
-            gpu: Gpu::Index(stream.context().ordinal() as u32),
-            uuid: context.uuid().map(|uuid| uuid.as_str().into()),
-        };
+        let device = Device::new(
+            Gpu::Index(stream.context().ordinal() as u32),
+            context.uuid().map(|uuid| uuid.as_str().into()),
+        );
         let gpu = properties(&context);
         let queue = Arc::new(Queue::new(context));
         let resolver = Resolver::new(Arc::clone(&queue), gpu);

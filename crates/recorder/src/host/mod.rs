@@ -1,6 +1,7 @@
 //! What this process gets of the host's CPUs. Whoever collects reads it, never a thread that records.
 
 mod cgroup;
+mod claim;
 mod clocks;
 mod threads;
 
@@ -10,6 +11,7 @@ use std::{mem, time::Instant};
 use inferometer_model::{Counter, CpuMode, Event, HostCpu};
 
 use cgroup::Throttling;
+pub(crate) use claim::claim;
 use threads::Threads;
 
 /// Bounds the cost in a process with very many busy threads.

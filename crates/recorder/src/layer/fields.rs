@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arrayvec::ArrayString;
 use tracing_core::field::{Field, Visit};
 
-use crate::{EventType, Gpu, Phase, device};
+use crate::{EventType, Gpu, Phase, internal};
 
 /// Longer than any usable value.
 const MAX_LEN: usize = 64;
@@ -71,7 +71,7 @@ impl Key {
             Self::Phase => "prefill, decode, mixed or none",
         };
         if !WAS_SAID[self as usize].swap(true, Relaxed) {
-            device::warn(format_args!(
+            internal::warn(format_args!(
                 "a span's {field} is {value}, and is ignored; it must be {example}"
             ));
         }

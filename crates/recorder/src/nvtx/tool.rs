@@ -118,7 +118,7 @@ impl Tool {
         let path = env::var_os("NVTX_INJECTION64_PATH").filter(|path| !path.is_empty())?;
         let tool = Self::load(&CString::new(path.clone().into_vec()).ok()?);
         if tool.is_none() {
-            crate::device::warn(format_args!(
+            crate::internal::warn(format_args!(
                 "NVTX_INJECTION64_PATH names {path:?}, which takes no NVTX ranges; none are emitted"
             ));
         }

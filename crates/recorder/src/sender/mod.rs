@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use inferometer_model::DropReason;
 
 use crate::collector::Variables;
-use crate::device::{WARNED_VARIABLE, warn};
+use crate::internal::{WARNED_VARIABLE, warn};
 use crate::slow::{Mark, Watch};
-use crate::{Feed, Identity, os, thread};
+use crate::{Feed, Identity, host, os, thread};
 use http::{Exporter, Failure};
 use outbox::Outbox;
 
@@ -51,8 +51,11 @@ impl Control {
         let (flushes, requests) = mpsc::channel();
         self.flushes = Some(flushes);
         let (variables, has_warned) = (Variables::read(), was_warned());
+        let mut outbox = Outbox::new(random());
+        outbox.sends_cpu_readings = host::claim();
         if let Err(error) = os::spawn("inferometer", move || {
-            run(&settings.0, &settings.1, &variables, has_warned, &requests)
+            let (exporter, feed) = &*settings;
+            run(exporter, feed, outbox, &variables, has_warned, &requests)
         }) {
             warn(format_args!("cannot start the thread that sends: {error}"));
         }
@@ -111,11 +114,11 @@ fn request_flush(is_last: bool) -> bool {
 fn run(
     exporter: &Exporter,
     feed: &Feed,
+    mut outbox: Outbox,
     variables: &Variables,
     mut has_warned: bool,
     flushes: &Receiver<Flush>,
 ) {
-    let mut outbox = Outbox::new(random());
     let mut watch = Watch::new();
     let mut send = |is_last| {
         // Taken first, so that a step is in the totals before its exemplar arrives.

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use inferometer_model::wire::{self, Batch};
-use inferometer_model::{DropReason, Event, Identity, Totals};
+use inferometer_model::{Counter, DropReason, Event, Identity, Totals};
 
 use super::http::Failure;
 use crate::{collector, host::Host, thread};
@@ -18,6 +18,8 @@ pub(super) struct Outbox {
     instance: u64,
     sequence: u64,
     waiting: VecDeque<Vec<u8>>,
+    /// False where another recorder in this process sends them.
+    pub(super) sends_cpu_readings: bool,
 }
 
 impl Outbox {
@@ -26,6 +28,7 @@ impl Outbox {
             instance,
             sequence: 0,
             waiting: VecDeque::new(),
+            sends_cpu_readings: true,
         }
     }
 
@@ -71,6 +74,9 @@ impl Outbox {
             .into_events()
             .partition(|event| matches!(event, Event::Level(..)));
         levels.truncate(wire::MAX_SERIES - SERIES_PER_BATCH);
+        if !self.sends_cpu_readings {
+            sums.retain(|event| !matches!(event, Event::Count(Counter::HostCpu(_), _)));
+        }
         sums.reverse();
         let cgroups = collector::lock().host.as_ref().map(Host::throttled_cgroups);
         loop {
@@ -100,7 +106,7 @@ impl Outbox {
 mod tests {
     use std::time::UNIX_EPOCH;
 
-    use inferometer_model::{Counter, Gauge, Gpu};
+    use inferometer_model::{Gauge, Gpu};
 
     use super::*;
 

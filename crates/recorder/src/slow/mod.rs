@@ -17,7 +17,7 @@ pub use settings::SlowSteps;
 
 use crate::clock::{self, Ticks};
 use crate::recent::{self, Record, Ring};
-use crate::{device, thread};
+use crate::{internal, thread};
 use judge::{Judge, Verdict};
 
 /// More than the rate limit lets through in two minutes.
@@ -56,7 +56,7 @@ pub(crate) fn obey_environment() {
 
 fn apply(asked: Option<SlowSteps>) {
     let env = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
-    let warn = |line| device::warn(format_args!("{line}"));
+    let warn = |line| internal::warn(format_args!("{line}"));
     let Some(settings) = settings::resolve(asked, env, warn) else {
         return;
     };

@@ -141,7 +141,7 @@ impl Ledger {
 
     fn device(&self, gpu: Gpu) -> Device {
         let uuid = self.card(gpu).and_then(|card| card.uuid.clone());
-        Device { gpu, uuid }
+        Device::new(gpu, uuid)
     }
 }
 

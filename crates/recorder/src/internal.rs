@@ -1,21 +1,14 @@
-//! For this project's own sources of device work, which learn of it late and on their own thread.
+//! The door for inferometer's own crates: the exporter, capture, and the C and Python bindings.
+//! It is no part of the API, and may change in any release.
 
-use std::collections::BTreeMap;
+use inferometer_model::Event;
 
-use inferometer_model::{Device, Event, Gauge, Totals};
-
-pub use crate::sender::courier::Courier;
 use crate::{collector, os, sender};
 
 pub use crate::clock::now;
+pub use crate::sender::courier::Courier;
 pub use crate::step::record_past_step;
-pub use crate::stopwatch::{Lap, Stopwatch};
-
-/// Past this many series in the process, new names fold into the overflow name.
-const MAX_SERIES: usize = 20_000;
-/// Past this many, their devices do too.
-const MAX_FOLDED_SERIES: usize = MAX_SERIES + 2_000;
-const MAX_LEVELS: usize = 3_000;
+pub use crate::stopwatch::{Lap, Stopwatch, this_thread};
 
 /// Adds `events` to the totals, whether or not recording is on. A gauge keeps its last level.
 ///
@@ -68,11 +61,6 @@ pub fn show_step(step: Option<(crate::Phase, u32)>) {
     }
 }
 
-/// Leaves this process's CPU readings to the capture library's own copy of the recorder.
-pub fn leave_cpu_readings() {
-    collector::lock().leaves_host = true;
-}
-
 /// Counts one event as dropped, without a lock.
 pub fn count_drop(reason: inferometer_model::DropReason) {
     crate::thread::count_drops(reason, 1);
@@ -89,38 +77,4 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Resul
 /// Writes one line to standard error. It cannot panic, and takes no lock.
 pub fn warn(message: std::fmt::Arguments<'_>) {
     os::write_to_stderr(&format!("inferometer: {message}\n"));
-}
-
-/// Bounds what is submitted, and remembers its gauges.
-#[derive(Default)]
-pub(crate) struct Submitted {
-    levels: BTreeMap<Gauge, f64>,
-}
-
-impl Submitted {
-    /// The event to add to `totals`, unless it is a gauge's.
-    pub(crate) fn admit(&mut self, mut event: Event, totals: &Totals) -> Option<Event> {
-        if let Event::Level(gauge, level) = event {
-            // Kernels are many, and must not take the place of a GPU's memory.
-            let has_room = self.levels.len() < MAX_LEVELS || !matches!(gauge, Gauge::Occupancy(..));
-            if has_room || self.levels.contains_key(&gauge) {
-                self.levels.insert(gauge, level);
-            }
-            return None;
-        }
-        if totals.len() >= MAX_SERIES && !totals.has_series_of(&event) {
-            event.fold_into_overflow();
-            if totals.len() >= MAX_FOLDED_SERIES
-                && !totals.has_series_of(&event)
-                && let Some(device) = event.device_mut()
-            {
-                *device = Device::default();
-            }
-        }
-        Some(event)
-    }
-
-    pub(crate) fn levels(&self) -> impl Iterator<Item = Event> {
-        (self.levels.iter()).map(|(gauge, &level)| Event::Level(gauge.clone(), level))
-    }
 }
