@@ -1,23 +1,18 @@
 """Gives each test module a launcher, and shows its programs' logs beside a failure."""
 
 import logging
-import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import pytest
-from programs import Launcher
+from programs import Launcher, forget_own_settings
 
 LAUNCHER = pytest.StashKey[Launcher]()
 LOG_LINES = 80
 
 
 def pytest_configure() -> None:
-    # A developer's own settings would send the tests' data to their back end, or their proxy.
-    for name in list(os.environ):
-        if name.startswith(("OTEL_", "INFEROMETER_")):
-            del os.environ[name]
-    os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', '')}"
+    forget_own_settings()
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
+from http.client import HTTPResponse
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,10 +21,22 @@ _opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 _given_ports: set[int] = set()
 
 
+def forget_own_settings() -> None:
+    """A developer's own settings would send the tests' data to their back end, or their proxy."""
+    for name in list(os.environ):
+        if name.startswith(("OTEL_", "INFEROMETER_")):
+            del os.environ[name]
+    os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', '')}"
+
+
+def open_url(url: str | urllib.request.Request) -> HTTPResponse:
+    response: HTTPResponse = _opener.open(url, timeout=30)
+    return response
+
+
 def get(url: str | urllib.request.Request) -> str:
-    with _opener.open(url, timeout=30) as response:
-        body: bytes = response.read()
-    return body.decode()
+    with open_url(url) as response:
+        return response.read().decode()
 
 
 def free_address() -> str:
@@ -88,6 +101,9 @@ class Program:
     def stop(self) -> int:
         """Sends SIGTERM and returns the exit status."""
         self._process.terminate()
+        return self.wait()
+
+    def wait(self) -> int:
         return self._process.wait(timeout=60)
 
     def kill(self) -> None:

@@ -1,0 +1,1 @@
+"""Runs `inferometer serve` under every kind of load at once, and checks its books afterwards."""

@@ -1,0 +1,43 @@
+"""Runs crates/recorder/examples/soak_worker.rs, and reads its book."""
+
+import time
+from typing import NamedTuple
+
+from programs import Launcher
+
+# A recorder sends each second. The rest is for a busy machine to run it and the exporter.
+LAST_SECOND = 1.25
+
+
+class Entry(NamedTuple):
+    """A worker's totals at the end of a request."""
+
+    time: float
+    calls: int
+    tokens: int
+    slow_steps: int
+
+
+class Worker:
+    def __init__(
+        self, launcher: Launcher, seconds: float, op: str, event_type: str, env: dict[str, str]
+    ) -> None:
+        self.program = launcher.start("soak_worker", str(seconds), op, event_type, env=env)
+
+    def book(self) -> list[Entry]:
+        lines = (line.split() for line in self.program.log().splitlines())
+        entries = (words[1:] for words in lines if words[0] == "book")
+        return [Entry(float(at), *map(int, totals)) for at, *totals in entries]
+
+    def finish(self) -> Entry:
+        assert self.program.wait() == 0, self.program.log()[-1000:]
+        return self.book()[-1]
+
+    def kill(self) -> tuple[int, int]:
+        """The least and the most calls that it can have sent."""
+        killed = time.time()
+        self.program.kill()
+        book = self.book()
+        due = [entry.calls for entry in book if entry.time < killed - LAST_SECOND]
+        # The request under way is not in the book, and is as large as the first.
+        return max(due, default=0), book[-1].calls + book[0].calls
