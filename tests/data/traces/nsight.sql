@@ -1,0 +1,28 @@
+-- SQLite
+CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value);
+INSERT INTO StringIds VALUES (1, 'void gemm<half>(half*)'), (2, 'cudaLaunchKernel_v7000'), (3, 'attention');
+CREATE TABLE TARGET_INFO_CUDA_DEVICE (gpuId, cudaId, pid);
+INSERT INTO TARGET_INFO_CUDA_DEVICE VALUES (1, 0, 1);
+CREATE TABLE TARGET_INFO_GPU (id, name, computeMajor, computeMinor, threadsPerWarp, maxWarpsPerSm, smCount, maxBlocksPerSm, maxRegistersPerSm, maxShmemPerSm, maxThreadsPerBlock, maxRegistersPerBlock, maxShmemPerBlock, maxShmemPerBlockOptin);
+INSERT INTO TARGET_INFO_GPU VALUES (1, 'A100', 8, 0, 32, 64, 108, 32, 65536, 167936, 1024, 65536, 49152, 166912);
+CREATE TABLE NVTX_EVENTS (start, end, eventType, globalTid, text, textId, domainId);
+INSERT INTO NVTX_EVENTS VALUES (0, NULL, 75, 16777217, 'engine', NULL, 1);
+INSERT INTO NVTX_EVENTS VALUES (1000, 9000, 59, 16777217, 'step[EXTEND bs=2 toks=512]', NULL, 1);
+INSERT INTO NVTX_EVENTS VALUES (1100, 3000, 59, 16777217, NULL, 3, 1);
+INSERT INTO NVTX_EVENTS VALUES (500, 9500, 60, 16777217, 'request', NULL, 0);
+CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId, returnValue, eventClass);
+INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (1200, 1300, 16777217, 5, 2, 0, 0);
+CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL (start, end, deviceId, globalPid, correlationId, demangledName, gridX, gridY, gridZ, blockX, blockY, blockZ, registersPerThread, staticSharedMemory, dynamicSharedMemory);
+INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (2000, 6000, 0, 16777216, 5, 1, 4, 2, 1, 256, 1, 1, 128, 16, 32);
+CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE (start, end, deviceId, globalPid, correlationId);
+INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (5000, 7000, 0, 16777216, 6);
+CREATE TABLE CUPTI_ACTIVITY_KIND_MEMCPY (start, end, deviceId, bytes, copyKind, srcKind, dstKind, srcDeviceId, dstDeviceId);
+INSERT INTO CUPTI_ACTIVITY_KIND_MEMCPY VALUES (7000, 7500, 0, 4096, 10, 2, 2, 0, 1);
+CREATE TABLE CUPTI_ACTIVITY_KIND_MEMSET (start, end, deviceId, bytes, memKind);
+INSERT INTO CUPTI_ACTIVITY_KIND_MEMSET VALUES (8000, 8100, 0, 512, 2);
+CREATE TABLE CUDA_GPU_MEMORY_USAGE_EVENTS (start, deviceId, bytes, memKind, memoryOperationType);
+INSERT INTO CUDA_GPU_MEMORY_USAGE_EVENTS VALUES (100, 0, 8192, 2, 0), (200, 0, 4096, 2, 1);
+CREATE TABLE TARGET_INFO_GPU_METRICS (typeId, metricId, metricName);
+INSERT INTO TARGET_INFO_GPU_METRICS VALUES (257, 3, 'SMs Active');
+CREATE TABLE GPU_METRICS (typeId, metricId, value);
+INSERT INTO GPU_METRICS VALUES (257, 3, 20), (257, 3, 50);
