@@ -2,7 +2,7 @@
 # have made in the release's namespace. No value holds a secret itself.
 
 image:
-  # No image is published. Build one, and push it where your nodes can pull it:
+  # A released chart names its image. From a clone, build one, and push it where your nodes can pull it:
   #   docker build --file docker/Dockerfile --tag REGISTRY/inferometer:0.1.0 .
   repository: inferometer
   # The chart's appVersion, if empty.
