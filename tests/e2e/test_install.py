@@ -121,8 +121,8 @@ def test_run_and_doctor_show_commands_that_install_the_capture_library(
     folder = Path(shutil.copytree(from_git, tmp_path / from_git.parent.name))
     exporter = Serve(own_launcher, env={"PATH": str(folder)})
     env = {"INFEROMETER_ENDPOINT": exporter.otlp_http}
-    capture = [folder / "inferometer", "run", "--", sys.executable, ENGINES]
-    doctor = [folder / "inferometer", "doctor", f"--metrics=http://{exporter.address}/metrics"]
+    capture = [f"{folder}/inferometer", "run", "--", sys.executable, str(ENGINES)]
+    doctor = [f"{folder}/inferometer", "doctor", f"--metrics=http://{exporter.address}/metrics"]
 
     def commands(text):
         return re.findall(r"^ +((?:cargo build|install target/).*)$", text, re.MULTILINE)
