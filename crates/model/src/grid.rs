@@ -90,16 +90,18 @@ impl Layout {
 const SLOT_BITS: u32 = 6;
 const SLOTS: usize = 64 << SLOT_BITS;
 
-/// A shortcut holds a cell's edge above this many bits of its number.
-const CELL_BITS: u32 = 10;
-const NO_SHORTCUT: u64 = u64::MAX;
+/// A duration plus its shortcut has its cell's number above this many bits. The sum carries into
+/// the next cell just past an edge, so which side it is on costs no branch.
+const EDGE_BITS: u32 = 52;
+/// Far past the last cell.
+const NO_SHORTCUT: u64 = 1 << 63;
 
 /// The cells of one [`Layout`]. A cell holds the durations above the edge before it, up to and
 /// including its own.
 #[derive(Debug)]
 pub struct Grid {
     edges: Vec<u64>,
-    /// For each [`slot`] that reaches into at most two cells, the first of them.
+    /// For each [`slot`] that reaches into at most two cells.
     shortcuts: [u64; SLOTS],
     /// The exponential bucket of each cell, by OpenTelemetry's numbering. Cell 0 holds zero alone.
     exponential: Vec<i16>,
@@ -124,7 +126,8 @@ fn shortcuts(edges: &[u64]) -> [u64; SLOTS] {
         if before >= 2 {
             let is_crowded = slot(edge) == slot(next);
             let slots = slot(before) + 1..slot(edge) + usize::from(!is_crowded);
-            slots.for_each(|slot| shortcuts[slot] = edge << CELL_BITS | cell as u64);
+            let shortcut = ((cell as u64 + 1) << EDGE_BITS) - (edge + 1);
+            slots.for_each(|slot| shortcuts[slot] = shortcut);
         }
     }
     shortcuts
@@ -148,7 +151,9 @@ impl Grid {
         union.dedup();
 
         let below = |edges: &[u64], edge: u64| edges.partition_point(|&other| other < edge);
-        assert!(union.len() < 1 << CELL_BITS);
+        assert!(union.len() < (NO_SHORTCUT >> EDGE_BITS) as usize);
+        // A histogram keeps a bit for each classic bucket.
+        assert!(bounds.len() < u64::BITS as usize);
         Self {
             shortcuts: shortcuts(&union),
             exponential: (union.iter())
@@ -169,17 +174,16 @@ impl Grid {
     pub fn cell(&self, nanos: u64) -> Option<usize> {
         let exists = |cell: &usize| *cell < self.cells();
         let search = || Some(self.edges.partition_point(|&edge| edge < nanos)).filter(exists);
-        Some(self.shortcut(nanos)).filter(exists).or_else(search)
+        let shortcut = self.shortcut(nanos.min(i64::MAX as u64));
+        Some(shortcut).filter(exists).or_else(search)
     }
 
     /// The same from one load, for nearly all durations. For the rest, zero among them, it is a
-    /// number past the last cell.
+    /// number past the last cell. It means nothing above `i64::MAX`.
     #[doc(hidden)]
     #[inline]
     pub fn shortcut(&self, nanos: u64) -> usize {
-        let first = self.shortcuts[slot(nanos.min(i64::MAX as u64))];
-        // Which side of the edge is a coin toss, so it is arithmetic and not a branch.
-        first as usize % (1 << CELL_BITS) + usize::from(nanos > first >> CELL_BITS)
+        (self.shortcuts[slot(nanos)].wrapping_add(nanos) >> EDGE_BITS) as usize
     }
 
     /// The number of cells.

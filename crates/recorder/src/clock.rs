@@ -1,11 +1,22 @@
 //! The CPU's cycle counter where it is steady, and the monotonic clock elsewhere.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{sync::OnceLock, time::Duration};
 
 static CLOCK: OnceLock<quanta::Clock> = OnceLock::new();
 
+/// The nanoseconds of a tick in units of 2⁻⁶⁴, where the clock is x86's counter and a tick is
+/// shorter than a nanosecond; else zero. It spares a span three calls into `quanta`.
+static TSC_SCALE: AtomicU64 = AtomicU64::new(0);
+
 pub(crate) fn calibrate() {
-    CLOCK.get_or_init(quanta::Clock::new);
+    const TICKS: u64 = 1 << (64 - 16);
+    let nanos = CLOCK
+        .get_or_init(quanta::Clock::new)
+        .delta_as_nanos(0, TICKS);
+    if cfg!(target_arch = "x86_64") && nanos < TICKS {
+        TSC_SCALE.store(nanos << 16, Relaxed);
+    }
 }
 
 /// The time by the clock that spans use, from an arbitrary start.
@@ -21,6 +32,17 @@ impl Ticks {
     /// Meaningful once recording has been enabled.
     #[inline]
     pub(crate) fn now() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if TSC_SCALE.load(Relaxed) != 0 {
+            #[allow(unsafe_code, reason = "reads the cycle counter")]
+            // SAFETY: `quanta` has chosen this instruction as its clock, so the CPU has it.
+            return Self(unsafe { std::arch::x86_64::_rdtsc() });
+        }
+        Self::portable_now()
+    }
+
+    #[inline(never)]
+    fn portable_now() -> Self {
         Self(CLOCK.get().map_or(0, quanta::Clock::raw))
     }
 
@@ -37,6 +59,14 @@ impl Ticks {
     /// Zero if `earlier` is later, as it can be by a few cycles when a thread changes core.
     #[inline]
     pub(crate) fn nanos_since(self, earlier: Self) -> u64 {
+        match (self.0.checked_sub(earlier.0), TSC_SCALE.load(Relaxed)) {
+            (Some(ticks), scale @ 1..) => ((u128::from(ticks) * u128::from(scale)) >> 64) as u64,
+            _ => self.portable_nanos_since(earlier),
+        }
+    }
+
+    #[inline(never)]
+    fn portable_nanos_since(self, earlier: Self) -> u64 {
         CLOCK
             .get()
             .map_or(0, |clock| clock.delta_as_nanos(earlier.0, self.0))

@@ -44,7 +44,7 @@ pub const WARNED_VARIABLE: &str = "INFEROMETER_WARNED";
 
 /// Gives `phase` to the ops that start on this thread, for a source that times its own steps.
 pub fn set_phase(phase: crate::Phase) {
-    crate::thread::THREAD.with(|thread| thread.phase.set(phase));
+    crate::thread::THREAD.with(|thread| thread.set_phase(phase));
 }
 
 /// Shows a profiler the phase and batch size of this thread's step in place of the last, after

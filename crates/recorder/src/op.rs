@@ -91,7 +91,7 @@ impl Op {
 
     #[inline(always)]
     fn sample(self, sample: Sample) {
-        if !thread::record_op_quickly(thread::slot(self.id), &sample) && is_enabled() {
+        if !thread::record_op_here_quickly(self.id, &sample) && is_enabled() {
             Self::sample_slowly(self.id, sample.nanos, sample.amount);
         }
     }

@@ -9,7 +9,7 @@ use inferometer_model::{Grid, Layout, Phase};
 use once_cell::race::OnceBox;
 
 use crate::cell::{Cell, Sample};
-use crate::registry::{self, MAX_IDS, Slot};
+use crate::registry::{self, Id, MAX_IDS, Slot};
 
 const PAGE_IDS: usize = 256;
 const PAGES: usize = MAX_IDS / PAGE_IDS;
@@ -17,34 +17,48 @@ const PAGES: usize = MAX_IDS / PAGE_IDS;
 /// The cells of some ids in one phase.
 type Page = [OnceBox<Cell>; PAGE_IDS];
 
-pub(crate) struct Shard {
+/// The cells of one phase.
+pub(crate) struct Table {
     /// Each cell knows its grid too, but this one can be read while the cell is being found.
-    op_grid: &'static Grid,
-    pages: [[OnceBox<Page>; Phase::ALL.len()]; PAGES],
+    op_grid: Option<&'static Grid>,
+    pages: [OnceBox<Page>; PAGES],
+}
+
+impl Table {
+    pub(crate) const fn new(op_grid: Option<&'static Grid>) -> Self {
+        let pages = [const { OnceBox::new() }; PAGES];
+        Self { op_grid, pages }
+    }
+
+    #[inline(always)]
+    fn place(&self, id: Id) -> (&OnceBox<Page>, usize) {
+        let id = usize::from(id.0);
+        (&self.pages[id / PAGE_IDS % PAGES], id % PAGE_IDS)
+    }
+
+    /// Returns false, and counts nothing, if the op has no cell yet or the call is not ordinary.
+    #[inline(always)]
+    pub(crate) fn record_op(&self, id: Id, sample: &Sample) -> bool {
+        let (page, index) = self.place(id);
+        let cell = page.get().and_then(|page| page[index].get());
+        (cell.zip(self.op_grid)).is_some_and(|(cell, grid)| cell.record_quickly(grid, sample))
+    }
+}
+
+pub(crate) struct Shard {
+    tables: [Table; Phase::ALL.len()],
     /// Stands for the thread in the event log.
     pub(crate) number: u32,
 }
 
 impl Shard {
     #[inline(always)]
-    fn place(&self, slot: Slot) -> (&OnceBox<Page>, usize) {
-        let id = usize::from(slot.id.0);
-        (
-            &self.pages[id / PAGE_IDS % PAGES][slot.phase as usize],
-            id % PAGE_IDS,
-        )
-    }
-
-    /// Returns false, and counts nothing, if the op has no cell yet or the call is not ordinary.
-    #[inline(always)]
-    pub(crate) fn record_op(&self, slot: Slot, sample: &Sample) -> bool {
-        let (page, index) = self.place(slot);
-        let cell = page.get().and_then(|page| page[index].get());
-        cell.is_some_and(|cell| cell.record_quickly(self.op_grid, sample))
+    pub(crate) fn table(&self, phase: Phase) -> &Table {
+        &self.tables[phase as usize]
     }
 
     pub(crate) fn cell(&self, slot: Slot) -> &Cell {
-        let (page, index) = self.place(slot);
+        let (page, index) = self.table(slot.phase).place(slot.id);
         let page = page.get_or_init(|| Box::new([const { OnceBox::new() }; PAGE_IDS]));
         page[index].get_or_init(|| {
             let entry = registry::lock().entry(slot.id);
@@ -53,8 +67,8 @@ impl Shard {
     }
 
     pub(crate) fn cells(&self) -> impl Iterator<Item = &Cell> {
-        let pages = self.pages.iter().flatten().filter_map(OnceBox::get);
-        pages.flatten().filter_map(OnceBox::get)
+        let pages = self.tables.iter().flat_map(|table| &table.pages);
+        (pages.filter_map(OnceBox::get).flatten()).filter_map(OnceBox::get)
     }
 }
 
@@ -77,8 +91,7 @@ impl Pool {
     pub(crate) fn take(&mut self) -> &'static Shard {
         self.free.pop().unwrap_or_else(|| {
             let shard = Box::leak(Box::new(Shard {
-                op_grid: Layout::Op.grid(),
-                pages: std::array::from_fn(|_| Default::default()),
+                tables: std::array::from_fn(|_| Table::new(Some(Layout::Op.grid()))),
                 number: self.all.len() as u32,
             }));
             self.all.push(shard);

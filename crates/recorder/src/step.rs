@@ -84,7 +84,7 @@ pub fn record_past_step(phase: Phase, batch_size: u32, duration: Duration, end: 
 fn make_current((number, phase): (u64, Phase)) -> (u64, Phase) {
     (
         CURRENT.replace(number),
-        THREAD.with(|thread| thread.phase.replace(phase)),
+        THREAD.with(|thread| thread.set_phase(phase)),
     )
 }
 

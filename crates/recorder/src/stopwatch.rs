@@ -46,7 +46,7 @@ impl Stopwatch {
     #[inline]
     pub fn nested() -> Self {
         THREAD.with(|thread| Self {
-            phase: thread.phase.get(),
+            phase: thread.phase(),
             thread: this_thread(),
             claimed_before: thread.claimed_nanos.get(),
             start: Ticks::now(),

@@ -8,14 +8,16 @@ use crate::cell::{Cell, Sample};
 use crate::clock::Ticks;
 use crate::recent::Record;
 use crate::registry::{Id, Slot};
-use crate::shard::{self, Shard};
+use crate::shard::{self, Shard, Table};
 use crate::switch::{self, Flag};
 use crate::{log, recent, sender, slow};
 
 /// Has no destructor, so reaching it needs no check and works even while the thread exits.
 pub(crate) struct Thread {
     shard: Local<Option<&'static Shard>>,
-    pub(crate) phase: Local<Phase>,
+    phase: Local<Phase>,
+    /// Follows from the two above, and spares each call the way from them.
+    table: Local<&'static Table>,
     /// The self time of all spans that have ended here. Its rise during a span is the time of the
     /// spans nested in it, which spares a stack.
     pub(crate) claimed_nanos: Local<u64>,
@@ -31,6 +33,28 @@ impl Thread {
         own
     }
 }
+
+impl Thread {
+    #[inline]
+    pub(crate) fn phase(&self) -> Phase {
+        self.phase.get()
+    }
+
+    /// Returns the phase before.
+    pub(crate) fn set_phase(&self, phase: Phase) -> Phase {
+        let shard = self.shard.get();
+        (self.table).set(shard.map_or(&NO_CELLS, |shard| shard.table(phase)));
+        self.phase.replace(phase)
+    }
+
+    fn set_shard(&self, shard: Option<&'static Shard>) -> Option<&'static Shard> {
+        let before = self.shard.replace(shard);
+        self.set_phase(self.phase());
+        before
+    }
+}
+
+static NO_CELLS: Table = Table::new(None);
 
 /// Gives the shard back when the thread exits.
 struct Lease;
@@ -48,6 +72,7 @@ thread_local! {
         Thread {
             shard: Local::new(None),
             phase: Local::new(Phase::None),
+            table: Local::new(&NO_CELLS),
             claimed_nanos: Local::new(0),
         }
     };
@@ -56,7 +81,7 @@ thread_local! {
 
 /// Leaves this thread without a shard, so that its next event takes another.
 pub(crate) fn take_shard() -> Option<&'static Shard> {
-    THREAD.with(|thread| thread.shard.take())
+    THREAD.with(|thread| thread.set_shard(None))
 }
 
 /// The number of this thread's shard, if it has one.
@@ -69,7 +94,7 @@ pub(crate) fn number() -> Option<u32> {
 pub(crate) fn slot(id: Id) -> Slot {
     Slot {
         id,
-        phase: THREAD.with(|thread| thread.phase.get()),
+        phase: THREAD.with(Thread::phase),
     }
 }
 
@@ -84,10 +109,16 @@ pub(crate) fn with_cell<T>(slot: Slot, write: impl FnOnce(&Cell) -> T) -> T {
     let result = write(shard.cell(slot));
     // The lease is gone if another thread-local's destructor is recording.
     match LEASE.try_with(|_| ()) {
-        Ok(()) => THREAD.with(|thread| thread.shard.set(Some(shard))),
+        Ok(()) => _ = THREAD.with(|thread| thread.set_shard(Some(shard))),
         Err(_) => shard::lock().give_back(shard),
     }
     result
+}
+
+/// As [`record_op_quickly`], in the phase of this thread's step.
+#[inline(always)]
+pub(crate) fn record_op_here_quickly(id: Id, sample: &Sample) -> bool {
+    switch::is_plain() && (THREAD.with(|thread| thread.table.get())).record_op(id, sample)
 }
 
 /// Counts a call of an op if that needs nothing but a cell that exists, and says whether it did.
@@ -96,7 +127,7 @@ pub(crate) fn record_op_quickly(slot: Slot, sample: &Sample) -> bool {
     switch::is_plain()
         && THREAD
             .with(|thread| thread.shard.get())
-            .is_some_and(|shard| shard.record_op(slot, sample))
+            .is_some_and(|shard| shard.table(slot.phase).record_op(slot.id, sample))
 }
 
 /// Counts any call of an op, which ended at `end` or else just now.
