@@ -38,6 +38,8 @@ mod gauge;
 mod host;
 #[cfg(all(feature = "hotspots", target_os = "linux"))]
 mod hotspots;
+#[cfg(test)]
+mod interleavings;
 #[doc(hidden)]
 pub mod internal;
 #[cfg(feature = "tracing")]
@@ -88,6 +90,9 @@ pub use span::{OwnedSpan, Span};
 pub use stage::{Stage, StageSpan};
 pub use step::Step;
 pub use switch::{disable, enable, is_enabled};
+
+// A cell takes its atomics from its parent, so that `interleavings` can give it loom's.
+use std::sync::atomic;
 
 /// Locks `mutex` even if a holder panicked, since recording must not.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

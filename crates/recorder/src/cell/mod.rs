@@ -8,10 +8,10 @@ mod read;
 use std::hint::cold_path;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use inferometer_model::{Grid, Launch, Phase};
 
+use super::atomic::{AtomicU32, AtomicU64};
 use crate::registry::Entry;
 
 /// One measurement. Inlining removes the fields that a caller leaves empty.
