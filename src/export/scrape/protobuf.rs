@@ -82,23 +82,22 @@ fn label((name, value): (impl Into<String>, impl Into<String>)) -> proto::LabelP
 
 fn histogram(histogram: &Histogram) -> proto::Histogram {
     let (positive_span, positive_delta) = native_buckets(&histogram.exponential_counts());
-    let classic = buckets(histogram).map(|bucket| proto::Bucket {
+    let classic = Vec::from_iter(buckets(histogram).map(|bucket| proto::Bucket {
         cumulative_count: bucket.cumulative,
         upper_bound: bucket.upper_bound,
         exemplar: bucket.exemplar.as_ref().map(exemplar),
         ..Default::default()
-    });
+    }));
+    let exemplars = classic.iter().filter_map(|bucket| bucket.exemplar.clone());
     proto::Histogram {
         sample_count: histogram.count(),
         sample_sum: histogram.sum_seconds(),
-        bucket: classic.collect(),
+        exemplars: exemplars.collect(),
+        bucket: classic,
         schema: histogram.grid().scale(),
         zero_count: histogram.zero_count(),
         positive_span,
         positive_delta,
-        exemplars: (histogram.exemplars().iter())
-            .map(|(_, sample)| exemplar(sample))
-            .collect(),
         ..Default::default()
     }
 }

@@ -1,10 +1,10 @@
 //! Text 0.0.4 and OpenMetrics 1.0, both written by `prometheus-client`.
 
 use std::sync::{Arc, mpsc};
-use std::{fmt, io, time::UNIX_EPOCH};
+use std::{borrow::Cow, fmt, io, time::UNIX_EPOCH};
 
 use inferometer_model::catalogue::Kind;
-use inferometer_model::{Exemplar, Family, Histogram, Snapshot, Value};
+use inferometer_model::{Exemplar, Family, Histogram, Point, Snapshot, Value};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
     DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text, text as openmetrics,
@@ -72,8 +72,10 @@ impl Exposition {
         let mut encoder =
             encoder.encode_descriptor(stem, metric.help, unit.as_ref(), metric_type)?;
 
+        let mut joined = String::new();
         for point in &family.points {
-            let labels: Vec<_> = labels(point).collect();
+            let labels = as_one_label(point, &mut joined);
+            let labels = labels.as_slice();
             let mut encoder = encoder.encode_family(&labels)?;
             match point.value {
                 Value::Number(number) => encode_number(metric.kind, number, &mut encoder)?,
@@ -94,6 +96,29 @@ impl Exposition {
         let (sum, count) = (histogram.sum_seconds(), histogram.count());
         encoder.encode_histogram::<NoLabelSet>(sum, count, &counts, None)
     }
+}
+
+/// The labels of `point` as a single pair, with all the others spelled out in front of the last
+/// one's name. The encoder copies a name as it is. Given a list, it would spell each label anew for
+/// each of a histogram's lines, which doubles the cost of a scrape.
+fn as_one_label<'a>(point: &'a Point<'_>, joined: &'a mut String) -> Option<(&'a str, &'a str)> {
+    joined.clear();
+    let mut last_value = None;
+    for (name, value) in labels(point) {
+        if let Some(earlier) = last_value.replace(value) {
+            joined.extend(["=\"", &escaped(earlier), "\","]);
+        }
+        joined.push_str(&name);
+    }
+    Some((joined, last_value?))
+}
+
+fn escaped(value: &str) -> Cow<'_, str> {
+    if memchr::memchr3(b'\\', b'"', b'\n', value.as_bytes()).is_none() {
+        return value.into();
+    }
+    let value = value.replace('\\', r"\\").replace('"', r#"\""#);
+    value.replace('\n', r"\n").into()
 }
 
 /// Writes a whole number without a decimal point.
@@ -123,7 +148,7 @@ impl<W: fmt::Write> fmt::Write for WithExemplars<W> {
             if is_bucket(&self.line)
                 && let Ok(Some(exemplar)) = self.exemplars.try_recv()
             {
-                self.line.push_str(&exemplar_suffix(&exemplar));
+                write_exemplar(&exemplar, &mut self.line)?;
             }
             self.line.push('\n');
             self.out.write_str(&self.line)?;
@@ -139,14 +164,14 @@ fn is_bucket(line: &str) -> bool {
     (line.split_once('{')).is_some_and(|(name, _)| name.ends_with("_bucket"))
 }
 
-fn exemplar_suffix(exemplar: &Exemplar) -> String {
-    let labels = exemplar_labels(exemplar).map(|(name, id)| format!("{name}=\"{id}\""));
+fn write_exemplar(exemplar: &Exemplar, line: &mut impl fmt::Write) -> fmt::Result {
+    let [(trace, trace_id), (span, span_id)] = exemplar_labels(exemplar);
+    let value = exemplar.value.as_secs_f64();
     let time = exemplar.time.duration_since(UNIX_EPOCH).unwrap_or_default();
-    format!(
-        " # {{{}}} {} {:.3}",
-        labels.join(","),
-        exemplar.value.as_secs_f64(),
-        time.as_secs_f64()
+    let (seconds, millis) = (time.as_secs(), time.subsec_millis());
+    write!(
+        line,
+        r#" # {{{trace}="{trace_id}",{span}="{span_id}"}} {value} {seconds}.{millis:03}"#
     )
 }
 
