@@ -7,6 +7,7 @@ mod connect;
 mod cpu_events;
 mod doctor;
 mod explain;
+mod heap;
 mod inherited;
 mod output;
 mod replay;
@@ -38,6 +39,7 @@ pub fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
+        .with_ansi(false)
         // Its report of a closed stderr goes to stderr, and panics.
         .log_internal_errors(false)
         .init();

@@ -4,6 +4,7 @@ use std::{error::Error, path::PathBuf, sync::Arc, thread, time::Duration};
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::heap;
 use crate::exporter::Outputs;
 use crate::http::{Listener, WebConfig};
 use crate::store::{self, Store};
@@ -40,9 +41,12 @@ impl ExporterFlags {
         ttl: Option<Duration>,
         feed: impl FnOnce(&Arc<Store>, &mut Outputs) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
+        heap::share_between_threads();
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(cores.min(MAX_WORKERS))
+            // A thread for spans or scrapes ends after ten idle seconds, so this needs no timer.
+            .on_thread_stop(heap::trim)
             .enable_all()
             .build()?;
         let result = runtime.block_on(self.serve(ttl, feed));
