@@ -2,7 +2,7 @@
 //! after each prints its own count of its work, which owes nothing to the recorder.
 //!
 //! ```sh
-//! cargo run -p inferometer-recorder --example soak_worker -- SECONDS OP_NAME EVENT_TYPE
+//! cargo run -p inferometer-recorder --example soak_worker -- SECONDS OP_NAME EVENT_TYPE FIRST_CALLS
 //! ```
 
 use std::error::Error;
@@ -16,8 +16,8 @@ const CALLS_PER_TOKEN: u64 = 100;
 const STEPS_PER_SLOW_STEP: u64 = 100;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [seconds, name, event_type] = &Vec::from_iter(env::args().skip(1))[..] else {
-        return Err("usage: soak_worker SECONDS OP_NAME EVENT_TYPE".into());
+    let [seconds, name, event_type, first_calls] = &Vec::from_iter(env::args().skip(1))[..] else {
+        return Err("usage: soak_worker SECONDS OP_NAME EVENT_TYPE FIRST_CALLS".into());
     };
     let end = Instant::now() + Duration::try_from_secs_f64(seconds.parse()?)?;
     let event_type: EventType = event_type.parse()?;
@@ -27,6 +27,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let op = Op::new(name, event_type, Gpu::None);
 
     let (mut tokens, mut calls, mut slow_steps) = (0, 0, 0);
+    for _ in 0..first_calls.parse::<u64>()? {
+        op.time(|| calls += 1);
+    }
     let mut serve = || {
         let mut request = chat.start();
         for _ in 0..TOKENS_PER_REQUEST {

@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,7 +28,7 @@ TTL = 8
 OUTAGE = TTL + 2
 NAMES_PER_SERVICE = 150
 STALLED_SCRAPERS = 8
-LONGEST_WARM_UP = 300
+FULL_WARM_UP = 300
 
 
 class Soak:
@@ -52,9 +52,8 @@ class Soak:
                 "OTEL_METRIC_EXPORT_TIMEOUT": "1s",
             },
         )
-        self._found = Evidence(
-            Counter(), 0, 0, 0, [], audit.Audit(), Counter(), defaultdict(list), Counter()
-        )
+        self._warm_up = min(FULL_WARM_UP, seconds * 2 / 3)
+        self._found = Evidence(is_short=self._warm_up < FULL_WARM_UP)
         self._books = threading.Lock()
         self._stop = threading.Event()
 
@@ -231,7 +230,7 @@ class Soak:
             self._did("polls of the live page")
 
     def _measure(self, programs: dict[str, Program]) -> None:
-        self._stop.wait(min(LONGEST_WARM_UP, self._seconds * 2 / 3))
+        self._stop.wait(self._warm_up)
         for _ in self._every(1):
             for name, program in programs.items():
                 self._found.usage[name].append(_usage(program.pid))

@@ -1,7 +1,7 @@
 """What a soak left behind, and the checks that it must pass."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
@@ -36,19 +36,21 @@ class Kill(NamedTuple):
 
 @dataclass
 class Evidence:
+    # A short soak ends before the exporter's memory has settled.
+    is_short: bool
     # From the senders' own books.
-    calls: Counter[str]
-    bad_spans: int
-    tokens: int
-    slow_steps: int
-    kills: list[Kill]
+    calls: Counter[str] = field(default_factory=Counter)
+    bad_spans: int = 0
+    tokens: int = 0
+    slow_steps: int = 0
+    kills: list[Kill] = field(default_factory=list)
     # From the exporter and its back end.
-    audit: Audit
-    stored: Counter[str]
+    audit: Audit = field(default_factory=Audit)
+    stored: Counter[str] = field(default_factory=Counter)
     # What each program used after the warm-up, once a second.
-    usage: dict[str, list[Usage]]
+    usage: dict[str, list[Usage]] = field(default_factory=lambda: defaultdict(list))
     # How often each other thing was done.
-    deeds: Counter[str]
+    deeds: Counter[str] = field(default_factory=Counter)
 
 
 class Check(NamedTuple):
@@ -58,11 +60,12 @@ class Check(NamedTuple):
 
 
 def checks(evidence: Evidence) -> list[Check]:
-    flat = [check for name, usage in evidence.usage.items() for check in _flat(name, usage)]
+    growth = 1.25 if evidence.is_short else 1.1
+    flat = [check for item in evidence.usage.items() for check in _flat(*item, growth)]
     return [*flat, *_counted(evidence), *_pushed(evidence), _exercised(evidence)]
 
 
-def _flat(program: str, usage: list[Usage]) -> list[Check]:
+def _flat(program: str, usage: list[Usage], growth: float) -> list[Check]:
     """Compares the medians of the first third and the last, which a passing peak does not move."""
     third = len(usage) // 3
     early, late = (
@@ -70,7 +73,7 @@ def _flat(program: str, usage: list[Usage]) -> list[Check]:
     )
     peak = Usage(*map(max, zip(*usage, strict=True)))
     allowed = Usage(
-        memory=early.memory * 1.1 + MIB / 2, threads=early.threads + 2, files=early.files + 4
+        memory=early.memory * growth + MIB / 2, threads=early.threads + 2, files=early.files + 4
     )
     return [
         Check(

@@ -7,6 +7,8 @@ from programs import Launcher
 
 # A recorder sends each second. The rest is for a busy machine to run it and the exporter.
 LAST_SECOND = 1.25
+# The ring behind slow-step traces takes its memory as it first fills, which is no leak.
+RING_EVENTS = 262_144
 
 
 class Entry(NamedTuple):
@@ -22,7 +24,9 @@ class Worker:
     def __init__(
         self, launcher: Launcher, seconds: float, op: str, event_type: str, env: dict[str, str]
     ) -> None:
-        self.program = launcher.start("soak_worker", str(seconds), op, event_type, env=env)
+        first_calls = RING_EVENTS if env["OTEL_SERVICE_NAME"] == "steady" else 0
+        arguments = map(str, (seconds, op, event_type, first_calls))
+        self.program = launcher.start("soak_worker", *arguments, env=env)
 
     def book(self) -> list[Entry]:
         lines = (line.split() for line in self.program.log().splitlines())
