@@ -165,6 +165,9 @@ for copy in copies:
 child = os.fork()
 for copy in copies:
     copy.inferometer_start()
+    # CPU time alone makes no service.
+    copy.inferometer_step_begin.restype = ctypes.c_uint64
+    copy.inferometer_step_end(ctypes.c_uint64(copy.inferometer_step_begin(0, 1)))
 until = time.process_time() + 0.5
 while time.process_time() < until:
     pass
