@@ -1,5 +1,6 @@
-//! The one histogram of durations: sparse counts on a [`Grid`], with an exact count and sum.
+//! The one histogram of durations: counts on a [`Grid`], with an exact count and sum.
 
+use std::iter;
 use std::time::{Duration, SystemTime};
 
 use crate::{Grid, Layout};
@@ -28,8 +29,10 @@ pub struct Exemplar {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Histogram {
     layout: Layout,
-    /// Non-zero counts, sorted by cell.
-    cells: Vec<(u16, u64)>,
+    /// The cell of the first of `counts`.
+    lowest: u16,
+    /// From the lowest cell that holds something to the highest.
+    counts: Vec<u64>,
     count: u64,
     /// A thousand concurrent requests would fill 64 bits of nanoseconds in seven months.
     sum: u128,
@@ -37,19 +40,24 @@ pub struct Histogram {
     max: u64,
     /// The newest exemplar of each classic bucket, sorted by bucket.
     exemplars: Vec<(usize, Exemplar)>,
+    /// A bit for each bucket that has one, which gives its place without a search.
+    exemplified: u64,
 }
 
 impl Histogram {
     /// An empty histogram.
+    #[doc(hidden)]
     pub fn new(layout: Layout) -> Self {
         Self {
             layout,
-            cells: Vec::new(),
+            lowest: 0,
+            counts: Vec::new(),
             count: 0,
             sum: 0,
             min: u64::MAX,
             max: 0,
             exemplars: Vec::new(),
+            exemplified: 0,
         }
     }
 
@@ -57,6 +65,7 @@ impl Histogram {
     ///
     /// `min` and `max` are in nanoseconds. Where one lies outside the outermost counted cell, that
     /// cell's edge takes its place.
+    #[doc(hidden)]
     pub fn from_cells(
         layout: Layout,
         cells: impl IntoIterator<Item = (usize, u64)>,
@@ -76,10 +85,11 @@ impl Histogram {
     }
 
     fn set_extremes(&mut self, min: u64, max: u64) {
-        let (Some(first), Some(last)) = (self.cells.first(), self.cells.last()) else {
+        let Some(further) = self.counts.len().checked_sub(1) else {
             return;
         };
-        let [first, last] = [first, last].map(|&(cell, _)| self.grid().range(cell.into()));
+        let lowest = usize::from(self.lowest);
+        let [first, last] = [lowest, lowest + further].map(|cell| self.grid().range(cell));
         self.min = if first.contains(&min) {
             min
         } else {
@@ -93,44 +103,87 @@ impl Histogram {
         .max(self.min);
     }
 
+    /// Where in `counts` a cell is. It is past the end for a cell on either side of them.
+    fn place(&self, cell: usize) -> usize {
+        cell.wrapping_sub(self.lowest.into())
+    }
+
+    #[inline]
     fn add(&mut self, cell: usize, count: u64) {
         if count == 0 {
             return;
         }
+        if self.place(cell) >= self.counts.len() {
+            self.widen_to(cell);
+        }
+        let at = self.place(cell);
+        self.counts[at] = self.counts[at].saturating_add(count);
         self.count = self.count.saturating_add(count);
-        match find(&self.cells, cell, |&(cell, _)| cell.into()) {
-            Ok(at) => self.cells[at].1 = self.cells[at].1.saturating_add(count),
-            Err(at) => self.cells.insert(at, (cell as u16, count)),
+    }
+
+    fn widen_to(&mut self, cell: usize) {
+        if self.counts.is_empty() {
+            self.lowest = cell as u16;
+        }
+        if cell < self.lowest.into() {
+            let below = usize::from(self.lowest) - cell;
+            self.counts.splice(..0, iter::repeat_n(0, below));
+            self.lowest = cell as u16;
+        } else {
+            self.counts.resize(self.place(cell) + 1, 0);
         }
     }
 
     /// Counts `count` observations that share `total` equally. Returns false, and counts nothing,
     /// if a share is above [`MAX_DURATION`](crate::MAX_DURATION).
     pub fn observe(&mut self, total: Duration, count: u64) -> bool {
-        if count == 0 {
+        self.observe_from(None, total, count, SystemTime::UNIX_EPOCH)
+    }
+
+    /// The same, and with a `trace` a share becomes the exemplar of its bucket.
+    #[inline(always)]
+    pub(crate) fn observe_from(
+        &mut self,
+        trace: Option<TraceContext>,
+        total: Duration,
+        count: u64,
+        time: SystemTime,
+    ) -> bool {
+        let Some(each) = saturating_nanos(total).checked_div(count) else {
             return true;
-        }
-        let each = saturating_nanos(total) / count;
-        let Some(cell) = self.grid().cell(each) else {
+        };
+        let grid = self.grid();
+        let Some(cell) = grid.cell(each) else {
             return false;
         };
         self.add(cell, count);
         self.sum = self.sum.saturating_add(total.as_nanos());
         self.min = self.min.min(each);
         self.max = self.max.max(each);
+        if let Some(trace) = trace {
+            let value = Duration::from_nanos(each);
+            self.put_exemplar(grid.classic_bucket(cell), Exemplar { value, time, trace });
+        }
         true
     }
 
     /// Makes `exemplar` that of its classic bucket.
     pub fn set_exemplar(&mut self, exemplar: Exemplar) {
         let grid = self.grid();
-        let Some(cell) = grid.cell(saturating_nanos(exemplar.value)) else {
-            return;
-        };
-        let bucket = grid.classic_bucket(cell);
-        match find(&self.exemplars, bucket, |&(bucket, _)| bucket) {
-            Ok(at) => self.exemplars[at].1 = exemplar,
-            Err(at) => self.exemplars.insert(at, (bucket, exemplar)),
+        if let Some(cell) = grid.cell(saturating_nanos(exemplar.value)) {
+            self.put_exemplar(grid.classic_bucket(cell), exemplar);
+        }
+    }
+
+    #[inline]
+    fn put_exemplar(&mut self, bucket: usize, exemplar: Exemplar) {
+        let bit = 1 << bucket;
+        let at = (self.exemplified & (bit - 1)).count_ones() as usize;
+        if self.exemplified & bit == 0 {
+            self.exemplified |= bit;
+            self.exemplars.insert(at, (bucket, exemplar));
+        } else {
+            self.exemplars[at].1 = exemplar;
         }
     }
 
@@ -149,40 +202,46 @@ impl Histogram {
         self.sum = self.sum.saturating_add(other.sum);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
-        for &(_, exemplar) in &other.exemplars {
-            self.set_exemplar(exemplar);
+        for &(bucket, exemplar) in &other.exemplars {
+            self.put_exemplar(bucket, exemplar);
         }
     }
 
     /// What was counted after `earlier`, an older state of this histogram. The result's minimum
     /// and maximum are only bounds, unless `earlier` is empty.
+    #[doc(hidden)]
     pub fn since(&self, earlier: &Self) -> Self {
         let mut delta = Self::new(self.layout);
-        for &(cell, count) in &self.cells {
-            let before = earlier.cells.binary_search_by_key(&cell, |&(cell, _)| cell);
-            let before = before.map_or(0, |at| earlier.cells[at].1);
-            delta.add(cell.into(), count.saturating_sub(before));
+        for (cell, count) in self.cells() {
+            let before = earlier.counts.get(earlier.place(cell)).unwrap_or(&0);
+            delta.add(cell, count.saturating_sub(*before));
         }
         delta.sum = self.sum.saturating_sub(earlier.sum);
         delta.set_extremes(self.min, self.max);
         let is_new = |exemplar: &&(usize, Exemplar)| !earlier.exemplars.contains(exemplar);
-        delta.exemplars = self.exemplars.iter().filter(is_new).copied().collect();
+        for &(bucket, exemplar) in self.exemplars.iter().filter(is_new) {
+            delta.put_exemplar(bucket, exemplar);
+        }
         delta
     }
 
     /// The layout that this histogram was made with.
+    #[doc(hidden)]
     pub fn layout(&self) -> Layout {
         self.layout
     }
 
     /// Its grid, which has the scale and the classic bounds.
+    #[doc(hidden)]
     pub fn grid(&self) -> &'static Grid {
         self.layout.grid()
     }
 
     /// The cells that hold something, with their counts, in rising order.
+    #[doc(hidden)]
     pub fn cells(&self) -> impl Iterator<Item = (usize, u64)> + '_ {
-        self.cells.iter().map(|&(cell, count)| (cell.into(), count))
+        let all = (usize::from(self.lowest)..).zip(self.counts.iter().copied());
+        all.filter(|&(_, count)| count > 0)
     }
 
     /// The number of observations.
@@ -252,6 +311,7 @@ impl Histogram {
 
     /// The count in each classic bucket, not cumulative: one for each of [`Grid::bounds`], then
     /// one for `+Inf`.
+    #[doc(hidden)]
     pub fn classic_counts(&self) -> Vec<u64> {
         let grid = self.grid();
         let mut counts = vec![0u64; grid.bounds().len() + 1];
@@ -263,6 +323,7 @@ impl Histogram {
     }
 
     /// The observations that are exactly zero, which no exponential bucket holds.
+    #[doc(hidden)]
     pub fn zero_count(&self) -> u64 {
         self.cells()
             .next()
@@ -272,9 +333,10 @@ impl Histogram {
 
     /// The exponential buckets that hold something, as index and count, in rising order. Indexes
     /// are OpenTelemetry's; Prometheus's are one higher.
+    #[doc(hidden)]
     pub fn exponential_counts(&self) -> Vec<(i32, u64)> {
         let grid = self.grid();
-        let mut buckets: Vec<(i32, u64)> = Vec::with_capacity(self.cells.len());
+        let mut buckets: Vec<(i32, u64)> = Vec::with_capacity(self.counts.len());
         for (cell, count) in self.cells().filter(|&(cell, _)| cell != 0) {
             let index = grid.exponential_bucket(cell);
             match buckets.last_mut() {
@@ -286,23 +348,10 @@ impl Histogram {
     }
 
     /// The exemplars, each with the index of its classic bucket, in rising order.
+    #[doc(hidden)]
     pub fn exemplars(&self) -> &[(usize, Exemplar)] {
         &self.exemplars
     }
-}
-
-/// A binary search of strictly rising keys, among only the places that the first and last key leave
-/// possible. A busy histogram has few gaps, and so few places.
-fn find<T>(items: &[T], key: usize, key_of: impl Fn(&T) -> usize) -> Result<usize, usize> {
-    let (Some(first), Some(last)) = (items.first(), items.last()) else {
-        return Err(0);
-    };
-    let latest = key.saturating_sub(key_of(first)).min(items.len() - 1);
-    let earliest = (items.len() - 1).saturating_sub(key_of(last).saturating_sub(key));
-    let among = &items[earliest..=latest];
-    (among.binary_search_by_key(&key, key_of))
-        .map(|at| earliest + at)
-        .map_err(|at| earliest + at)
 }
 
 pub(crate) fn saturating_nanos(duration: Duration) -> u64 {

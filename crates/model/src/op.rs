@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::{Call, Exemplar, Histogram, Launch, Layout, Route};
+use crate::{Call, Histogram, Launch, Layout, Route};
 
 /// An op has a few routes. Past this many, further ones lose their labels and keep their bytes.
 const MAX_ROUTES: usize = 32;
@@ -73,15 +73,9 @@ impl Default for OpTotals {
 
 impl OpTotals {
     /// Counts one call, whose duration the caller has checked.
+    #[inline]
     pub(crate) fn record(&mut self, call: &Call, now: SystemTime) {
-        self.durations.observe(call.duration, 1);
-        if let Some(trace) = call.trace {
-            self.durations.set_exemplar(Exemplar {
-                value: call.duration,
-                time: now,
-                trace,
-            });
-        }
+        (self.durations).observe_from(call.trace, call.duration, 1, now);
         if let Some(bytes) = call.bytes {
             self.add_transfers(call.route, &Transfers::one(bytes, call.duration));
         }
@@ -97,6 +91,7 @@ impl OpTotals {
         self.add_details(other.self_time, other.errors, other.launch);
     }
 
+    #[inline]
     fn add_details(
         &mut self,
         self_time: Option<Duration>,
@@ -109,7 +104,9 @@ impl OpTotals {
         if let Some(more) = errors {
             self.errors = Some(self.errors.unwrap_or_default().saturating_add(more));
         }
-        self.launch = launch.or(self.launch);
+        if launch.is_some() {
+            self.launch = launch;
+        }
     }
 
     /// Adds to the bytes of `route`. The durations are counted apart.

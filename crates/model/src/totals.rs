@@ -1,12 +1,10 @@
 //! The one aggregation: events in, a table of series out.
 
-use std::{hash::Hash, time::SystemTime};
+use std::{borrow::Borrow, hash::Hash, time::SystemTime};
 
 use indexmap::IndexMap;
 
-use crate::{
-    Counter, DropReason, Event, Exemplar, Gauge, Histogram, Latency, MAX_DURATION, OpKey, OpTotals,
-};
+use crate::{Counter, DropReason, Event, Gauge, Histogram, Latency, MAX_DURATION, OpKey, OpTotals};
 
 /// One series' value, with its start.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,15 +52,15 @@ impl<K: Hash + Eq, V> Table<K, V> {
         self.0.is_empty()
     }
 
-    fn update(&mut self, key: K, since: SystemTime, zero: impl FnOnce() -> V) -> &mut V {
-        &mut self
-            .0
-            .entry(key)
-            .or_insert_with(|| Row {
-                since,
-                value: zero(),
-            })
-            .value
+    fn update(&mut self, key: &K, since: SystemTime, zero: impl FnOnce() -> V) -> &mut V
+    where
+        K: Clone,
+    {
+        let at = self.0.get_index_of(key).unwrap_or_else(|| {
+            let value = zero();
+            self.0.insert_full(key.clone(), Row { since, value }).0
+        });
+        &mut self.0[at].value
     }
 
     fn into_events(self, event: fn(K, V) -> Event) -> impl Iterator<Item = Event> {
@@ -91,24 +89,20 @@ impl Totals {
     ///
     /// # Panics
     /// If the event holds a histogram in another layout than its key's.
-    pub fn record(&mut self, event: Event, now: SystemTime) {
+    pub fn record(&mut self, event: impl Borrow<Event>, now: SystemTime) {
+        self.add(event.borrow(), now);
+    }
+
+    fn add(&mut self, event: &Event, now: SystemTime) {
         match event {
             Event::Op(key, call) if call.duration <= MAX_DURATION => {
                 self.ops
                     .update(key, now, OpTotals::default)
-                    .record(&call, now);
+                    .record(call, now);
             }
             Event::Latency(key, timing) if timing.duration <= MAX_DURATION => {
                 let histogram = self.latency(key, now);
-                histogram.observe(timing.duration, timing.count);
-                if let Some(trace) = timing.trace.filter(|_| timing.count > 0) {
-                    let value = timing.duration.div_f64(timing.count as f64);
-                    histogram.set_exemplar(Exemplar {
-                        value,
-                        time: now,
-                        trace,
-                    });
-                }
+                histogram.observe_from(timing.trace, timing.duration, timing.count, now);
             }
             Event::Op(..) | Event::Latency(..) => {
                 self.record(
@@ -116,19 +110,18 @@ impl Totals {
                     now,
                 );
             }
-            Event::Ops(key, totals) => self.ops.update(key, now, OpTotals::default).merge(&totals),
-            Event::Latencies(key, histogram) => self.latency(key, now).merge(&histogram),
+            Event::Ops(key, totals) => self.ops.update(key, now, OpTotals::default).merge(totals),
+            Event::Latencies(key, histogram) => self.latency(key, now).merge(histogram),
             Event::Count(key, more) => {
                 let count = self.counters.update(key, now, u64::default);
-                *count = count.saturating_add(more);
+                *count = count.saturating_add(*more);
             }
-            Event::Level(key, level) => *self.gauges.update(key, now, f64::default) = level,
+            Event::Level(key, level) => *self.gauges.update(key, now, f64::default) = *level,
         }
     }
 
-    fn latency(&mut self, key: Latency, now: SystemTime) -> &mut Histogram {
-        let layout = key.layout();
-        self.latencies.update(key, now, || Histogram::new(layout))
+    fn latency(&mut self, key: &Latency, now: SystemTime) -> &mut Histogram {
+        (self.latencies).update(key, now, || Histogram::new(key.layout()))
     }
 
     /// Whether the series that `event` belongs to exists.

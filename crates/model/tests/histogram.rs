@@ -1,8 +1,9 @@
 //! The histogram against plain arithmetic on the same values.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
-use inferometer_model::{Histogram, Layout, MAX_DURATION};
+use inferometer_model::{Exemplar, Histogram, Layout, MAX_DURATION, TraceContext};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 const LAYOUTS: &[Layout] = &[
@@ -85,6 +86,22 @@ proptest! {
         let histogram = histogram(layout, &values);
         prop_assert_eq!(histogram.exponential_counts(), Vec::from_iter(expected));
         prop_assert_eq!(histogram.zero_count(), values.iter().filter(|&&n| n == 0).count() as u64);
+    }
+
+    #[test]
+    fn each_bucket_keeps_its_newest_exemplar(layout in select(LAYOUTS), values in vec(nanos(), 0..200)) {
+        let (mut histogram, mut newest) = (Histogram::new(layout), BTreeMap::new());
+        for (span_id, nanos) in (1..).zip(values) {
+            let exemplar = Exemplar {
+                value: Duration::from_nanos(nanos),
+                time: SystemTime::UNIX_EPOCH,
+                trace: TraceContext { trace_id: 1, span_id },
+            };
+            histogram.set_exemplar(exemplar);
+            let below = layout.grid().bounds().iter().filter(|&&bound| bound < nanos as f64 / 1e9);
+            newest.insert(below.count(), exemplar);
+        }
+        prop_assert_eq!(histogram.exemplars(), Vec::from_iter(newest));
     }
 
     #[test]
