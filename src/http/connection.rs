@@ -1,5 +1,6 @@
 //! One client's connection, and the time that it may take.
 
+use std::sync::{Arc, Mutex};
 use std::{net::IpAddr, pin::pin};
 
 use axum::{Router, http::Request};
@@ -7,11 +8,11 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::{server::conn::auto, service::TowerToHyperService};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Limits, write_timeout::WriteTimeout};
+use crate::store::lock;
 
 /// The client's address, which every request carries as an extension.
 #[derive(Clone, Copy)]
@@ -31,11 +32,15 @@ impl Connection {
         http2: bool,
     ) {
         let limits = self.limits;
-        let (requests, mut under_way) = watch::channel(0);
+        let patience = Arc::new(Mutex::new(Patience {
+            limits,
+            requests: 0,
+            until: Instant::now() + limits.first_request,
+        }));
         let router = TowerToHyperService::new(self.router);
         let service = service_fn(|mut request: Request<_>| {
             request.extensions_mut().insert(self.peer);
-            let (counted, answer) = (UnderWay::begin(&requests), router.call(request));
+            let (counted, answer) = (UnderWay::begin(&patience), router.call(request));
             async move {
                 let _counted = counted;
                 answer.await
@@ -45,18 +50,11 @@ impl Connection {
         let stream = TokioIo::new(WriteTimeout::new(stream, limits.write));
         let mut connection = pin!(http.serve_connection(stream, service));
 
-        let mut patience = limits.first_request;
-        loop {
-            tokio::select! {
-                biased;
-                _ = connection.as_mut() => return,
-                () = self.stop.cancelled() => break,
-                _ = under_way.changed() => {
-                    let is_idle = *under_way.borrow() == 0;
-                    patience = if is_idle { limits.idle } else { limits.request };
-                }
-                () = sleep(patience) => break,
-            }
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => return,
+            () = self.stop.cancelled() => {}
+            () = Patience::run_out(&patience) => {}
         }
         connection.as_mut().graceful_shutdown();
         timeout(limits.drain, connection).await.ok();
@@ -72,23 +70,56 @@ fn builder(limits: &Limits, http2: bool) -> auto::Builder<TokioExecutor> {
         .initial_stream_window_size(limits.stream_bytes)
         // With less, streams that wait their turn could leave none for the one being read.
         .initial_connection_window_size(limits.streams * limits.stream_bytes)
+        // Each frame costs a read and a buffer. A connection may hold as much for headers already.
+        .max_frame_size(limits.stream_bytes.min(limits.header_bytes))
         .max_send_buf_size(64 << 10);
     if http2 { http } else { http.http1_only() }
 }
 
+/// How long a connection is kept. Requests move the time and wake no one, since a task that wakes
+/// itself is handed to another thread.
+struct Patience {
+    limits: Limits,
+    requests: usize,
+    until: Instant,
+}
+
+impl Patience {
+    fn count(&mut self, change: isize) {
+        self.requests = self.requests.saturating_add_signed(change);
+        self.until = Instant::now()
+            + match self.requests {
+                0 => self.limits.idle,
+                _ => self.limits.request,
+            };
+    }
+
+    async fn run_out(shared: &Mutex<Self>) {
+        loop {
+            let Self { limits, until, .. } = *lock(shared);
+            let now = Instant::now();
+            if until <= now {
+                return;
+            }
+            // No request that begins or ends meanwhile can make it run out sooner than this.
+            sleep_until(until.min(now + limits.idle.min(limits.request))).await;
+        }
+    }
+}
+
 /// Counts a request until it is answered or abandoned.
-struct UnderWay(watch::Sender<usize>);
+struct UnderWay(Arc<Mutex<Patience>>);
 
 impl UnderWay {
-    fn begin(requests: &watch::Sender<usize>) -> Self {
-        requests.send_modify(|count| *count += 1);
-        Self(requests.clone())
+    fn begin(patience: &Arc<Mutex<Patience>>) -> Self {
+        lock(patience).count(1);
+        Self(Arc::clone(patience))
     }
 }
 
 impl Drop for UnderWay {
     fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
+        lock(&self.0).count(-1);
     }
 }
 
@@ -98,7 +129,7 @@ mod tests {
 
     use axum::routing::{get, post};
     use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
-    use tokio::time::Instant;
+    use tokio::time::sleep;
 
     use super::*;
 
