@@ -11,9 +11,11 @@ mod otelcol;
 #[path = "../../tests/scraper/mod.rs"]
 mod scraper;
 mod spans;
+#[path = "../verdict.rs"]
+mod verdict;
 
 use std::process::{Child, ExitCode};
-use std::{env, fs, net::SocketAddr, ops::RangeBounds, path::Path};
+use std::{env, fs, net::SocketAddr, path::Path};
 
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::{
@@ -23,6 +25,7 @@ use prost::Message;
 use tonic::transport::Channel;
 
 use spans::{SPANS_PER_BATCH, SPANS_PER_REQUEST};
+use verdict::check;
 
 const ROUNDS: usize = 20;
 const BATCHES_PER_ROUND: usize = 200;
@@ -85,13 +88,6 @@ fn total(page: &str, metric: &str) -> usize {
     values.sum::<f64>() as usize
 }
 
-fn check(name: &str, ratio: f64, target: impl RangeBounds<f64> + std::fmt::Debug) -> bool {
-    let met = target.contains(&ratio);
-    let verdict = if met { "met" } else { "MISSED" };
-    println!("  {name:<46}{ratio:>6.2}×   target {target:?}: {verdict}");
-    met
-}
-
 /// Runs a fresh process of each, and says whether the targets were met.
 async fn compare(otelcol: &Path, protocol: &str, batches: &[Batch], per_round: usize) -> bool {
     let serve = binary::Serve::start(&[], &[]);
@@ -151,8 +147,8 @@ async fn compare(otelcol: &Path, protocol: &str, batches: &[Batch], per_round: u
     }
     let growth = peaks[0] / early_peaks[0];
     let met = [
-        check("our rate / the Collector's", rates[0] / rates[1], 1.5..),
-        check("our memory / the Collector's", peaks[0] / peaks[1], ..=1.0),
+        check("our rate / the Collector's", rates[0] / rates[1], 3.0..),
+        check("our memory / the Collector's", peaks[0] / peaks[1], ..1.0),
         // The allocator's peak creeps by some pages; a byte kept of each span would be over 10%.
         check("our memory / that after a tenth", growth, ..=1.05),
     ];

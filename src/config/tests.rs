@@ -19,7 +19,8 @@ fn load(text: &str) -> Result<Rules, String> {
 
 fn assert_ops(rules: &Rules, expected: &[(&str, Option<&str>)]) {
     for &(span, op) in expected {
-        assert_eq!(rules.span_op(span).as_deref(), op, "{span}");
+        let folded = inferometer_model::fold(span);
+        assert_eq!(rules.span_op(span, &folded).as_deref(), op, "{span}");
     }
 }
 

@@ -4,6 +4,7 @@ mod body;
 mod budget;
 mod engines;
 mod health;
+mod names;
 pub(crate) mod otlp;
 pub(crate) mod recorders;
 mod refusal;
@@ -18,6 +19,7 @@ pub(crate) use rules::{Action, Rule, Rules};
 
 use crate::{devices::Indices, store::Store};
 use budget::Budget;
+use names::Names;
 
 /// What every ingest route shares.
 pub(crate) struct Ingest {
@@ -25,6 +27,8 @@ pub(crate) struct Ingest {
     rules: Rules,
     indices: Arc<Indices>,
     budget: Arc<Budget>,
+    /// A batch takes them away while it works, so one that comes meanwhile starts with none.
+    names: Mutex<Names>,
     repeats: Mutex<engines::Repeats>,
     pub(crate) health: Arc<Health>,
 }
@@ -39,6 +43,7 @@ impl Ingest {
             rules,
             indices,
             budget: Arc::default(),
+            names: Mutex::default(),
             repeats: Mutex::default(),
             health,
         })

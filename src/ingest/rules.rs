@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use inferometer_model::{Identity, Name, fold};
+use inferometer_model::{Identity, Name};
 use regex::Regex;
 
 /// What becomes of the names that `pattern` matches.
@@ -36,24 +36,25 @@ impl Rules {
         }
     }
 
-    /// The op that a span called `name` counts as, or none if it is to be dropped.
+    /// The op that a span called `name`, or `folded` without its ids, counts as, or none if it is
+    /// to be dropped.
     ///
     /// A rule may match the name as it was sent or as a scrape would show it, since an operator
     /// may have either before them.
-    pub(crate) fn span_op(&self, name: &str) -> Option<Name> {
-        let (sent, folded) = (name.trim(), fold(name));
+    pub(crate) fn span_op(&self, name: &str, folded: &str) -> Option<Name> {
+        let sent = name.trim();
         for rule in &self.ops {
             // The `.*` of a rename must not carry ids past folding, as that of a keep is meant to.
             let spellings = match rule.action {
-                Action::Keep => [sent, &folded],
-                _ => [&folded, sent],
+                Action::Keep => [sent, folded],
+                _ => [folded, sent],
             };
             let distinct = &spellings[..if sent == folded { 1 } else { 2 }];
             if let Some(name) = distinct.iter().find(|name| rule.pattern.is_match(name)) {
                 return rule.apply(name);
             }
         }
-        Some(Name::new(&folded))
+        Some(Name::new(folded))
     }
 
     /// The same for a recorder's op, whose name its author chose and which is not folded.

@@ -6,6 +6,7 @@ mod recorder;
 mod services;
 mod source;
 
+use std::borrow::Borrow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Instant, SystemTime};
 
@@ -63,7 +64,7 @@ impl Store {
     pub(crate) fn record(
         &self,
         identity: &Identity,
-        events: impl IntoIterator<Item = Event>,
+        events: impl IntoIterator<Item: Borrow<Event>>,
         now: SystemTime,
     ) {
         lock(&self.services).record(identity, events, now);

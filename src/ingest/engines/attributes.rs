@@ -44,11 +44,6 @@ pub(super) fn request<'a>(
     })
 }
 
-pub(super) fn has_prefix(span: &Span, prefix: &str) -> bool {
-    let mut keys = span.attributes.0.iter().map(|(key, _)| key);
-    keys.any(|key| key.starts_with(prefix))
-}
-
 pub(super) fn model<'a>(span: &Span<'a>) -> Result<Option<&'a str>, BadSpan> {
     match span.attributes.text("gen_ai.request.model")? {
         None => span.attributes.text("gen_ai.response.model"),

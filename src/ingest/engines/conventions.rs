@@ -9,8 +9,9 @@ use crate::ingest::span::{BadSpan, Span};
 /// The other operations, such as `invoke_agent`, enclose these and repeat their token counts.
 const MODEL_CALLS: &[&str] = &["chat", "text_completion", "generate_content", "embeddings"];
 
+#[inline]
 pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> {
-    if !attributes::has_prefix(span, "gen_ai.") {
+    if !span.attributes.has_prefix("gen_ai.") {
         return Ok(None);
     }
 
@@ -22,7 +23,7 @@ pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> 
     let mut calls = MODEL_CALLS.iter().copied();
     let operation = named.and_then(|name| calls.find(|call| call.eq_ignore_ascii_case(name)));
     // The conventions' first versions had no operation.
-    let is_older = || provider.is_some() && attributes::has_prefix(span, "gen_ai.usage.");
+    let is_older = || provider.is_some() && span.attributes.has_prefix("gen_ai.usage.");
     if operation.is_none() && (named.is_some() || !is_older()) {
         return Ok(None);
     }

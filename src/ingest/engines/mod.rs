@@ -13,6 +13,7 @@ mod vllm;
 
 use inferometer_model::Event;
 
+use super::names::Names;
 use super::span::{BadSpan, Span};
 pub(crate) use repeats::{Description, Repeats};
 use request::Account;
@@ -32,15 +33,21 @@ const READERS: &[Reader] = &[
 
 /// Adds what `span` tells of a request to `events`, and returns the model that it names. A bad
 /// span adds nothing.
-pub(crate) fn read<'a>(
+pub(super) fn read<'a>(
     span: &Span<'a>,
+    names: &mut Names,
     events: &mut Vec<Event>,
 ) -> Result<Option<&'a str>, BadSpan> {
     for reader in READERS {
-        if let Some(account) = reader(span)? {
-            let model = attributes::model(span)?;
-            account.add_to(events, span.trace)?;
-            return Ok(model);
+        // Unlike `?`, this does not copy an account that is not there.
+        match reader(span) {
+            Ok(None) => {}
+            Ok(Some(account)) => {
+                let model = attributes::model(span)?;
+                account.add_to(events, names, span.trace)?;
+                return Ok(model);
+            }
+            Err(bad) => return Err(bad),
         }
     }
     Ok(None)

@@ -6,7 +6,7 @@ use inferometer_model::{
     Counter, Event, Latency, Name, Operation, Timing, TokenType, TraceContext,
 };
 
-use crate::ingest::span::BadSpan;
+use crate::ingest::{names::Names, span::BadSpan};
 
 /// How far a first token may lie past the end, since a span and its attributes are timed by
 /// different clocks.
@@ -37,20 +37,26 @@ impl Account<'_> {
     pub(super) fn add_to(
         self,
         events: &mut Vec<Event>,
+        names: &mut Names,
         trace: Option<TraceContext>,
     ) -> Result<(), BadSpan> {
         if let Some(request) = self.request {
-            request.add_to(events, trace)?;
+            request.add_to(events, names, trace)?;
         }
         events.extend(self.stages.into_iter().filter_map(|(stage, duration)| {
-            Some(latency(Latency::Stage(stage.into()), duration?, trace))
+            duration.map(|duration| latency(Latency::Stage(names.label(stage)), duration, trace))
         }));
         Ok(())
     }
 }
 
 impl Request<'_> {
-    fn add_to(self, events: &mut Vec<Event>, trace: Option<TraceContext>) -> Result<(), BadSpan> {
+    fn add_to(
+        self,
+        events: &mut Vec<Event>,
+        names: &mut Names,
+        trace: Option<TraceContext>,
+    ) -> Result<(), BadSpan> {
         if let Some(first) = self.first_token
             && first > self.duration + CLOCK_SLACK
         {
@@ -59,8 +65,8 @@ impl Request<'_> {
         }
 
         let operation = Operation {
-            name: self.operation.map(Name::new),
-            provider: self.provider.map(Name::new),
+            name: self.operation.map(|text| names.label(text)),
+            provider: self.provider.map(|text| names.label(text)),
         };
         // Engines time the "first token" of an embedding too.
         if let Some(first) = self.first_token.filter(|_| self.generates()) {

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::ingest::span::{BadSpan, Span, Value};
 
+#[inline]
 pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> {
     let is_sglang = span.scope.starts_with("sglang");
     let stage = match span.name {
@@ -23,12 +24,10 @@ pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> 
         }));
     }
 
-    match role(span.name) {
-        Some(role) if is_sglang || attributes::has_prefix(span, "gen_ai.latency.") => {
-            root(span, role).map(Some)
-        }
-        _ => Ok(None),
+    if !is_sglang && !span.attributes.has_prefix("gen_ai.latency.") {
+        return Ok(None);
     }
+    role(span.name).map(|role| root(span, role)).transpose()
 }
 
 /// It is empty for a server that does both prefill and decode.

@@ -8,6 +8,7 @@ use crate::ingest::span::{BadSpan, Span};
 
 const KV_TRANSFER: &str = "gen_ai.latency.kv_cache_transfer_time";
 
+#[inline]
 pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> {
     let is_tensorrt = || span.scope == "trt.llm" || span.attributes.get(KV_TRANSFER).is_some();
     if span.name != "llm_request" || !is_tensorrt() {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use inferometer_model::{Counter, Event, Latency, TraceContext};
 
-use super::read;
+use crate::ingest::names::Names;
 use crate::ingest::span::{
-    Attributes, Span,
-    Value::{self, Flag, Float, Integer, Other, Text},
+    AnyValue::{Flag, Float, Integer, Other, Text},
+    Attributes, BadSpan, Span, Value,
 };
 
 type Pairs<'a> = &'a [(&'a str, Value<'a>)];
@@ -23,6 +23,16 @@ const FINISH: &str = "gen_ai.response.finish_reasons";
 
 /// A span of 3 s.
 fn span<'a>(scope: &'a str, name: &'a str, attributes: Pairs<'a>) -> Span<'a> {
+    let as_sent = |&(key, value): &(&'a str, Value<'a>)| {
+        let value = match value {
+            Text(text) => Text(text.as_bytes()),
+            Integer(integer) => Integer(integer),
+            Float(float) => Float(float),
+            Flag(flag) => Flag(flag),
+            Other => Other,
+        };
+        (key.as_bytes(), value)
+    };
     Span {
         name,
         duration: Duration::from_secs(3),
@@ -31,9 +41,13 @@ fn span<'a>(scope: &'a str, name: &'a str, attributes: Pairs<'a>) -> Span<'a> {
         parent: 0,
         start: 0,
         scope,
-        attributes: Attributes(attributes),
+        attributes: Attributes(Vec::from_iter(attributes.iter().map(as_sent)).leak()),
         resource: Attributes::default(),
     }
+}
+
+fn read<'a>(span: &Span<'a>, events: &mut Vec<Event>) -> Result<Option<&'a str>, BadSpan> {
+    super::read(span, &mut Names::default(), events)
 }
 
 fn events(span: &Span) -> Vec<Event> {

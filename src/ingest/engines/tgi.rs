@@ -10,6 +10,7 @@ use crate::ingest::span::{BadSpan, Span, Value};
 
 const HANDLERS: Value = Value::Text("text_generation_router::server");
 
+#[inline]
 pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> {
     let operation = match span.name {
         "chat_completions" => "chat",

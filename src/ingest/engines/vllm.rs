@@ -17,10 +17,11 @@ const STAGES: &[(&str, &str)] = &[
     ("model_execute", "gen_ai.latency.time_in_model_execute"),
 ];
 
+#[inline]
 pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> {
     // Gateways use the name too, but not these attributes.
     let is_vllm =
-        || span.scope.starts_with("vllm") || attributes::has_prefix(span, "gen_ai.latency.");
+        || span.scope.starts_with("vllm") || span.attributes.has_prefix("gen_ai.latency.");
     if span.name != "llm_request" || !is_vllm() {
         return Ok(None);
     }
@@ -28,10 +29,13 @@ pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> 
     let mut request = attributes::request(span, Some("vllm"))?;
     request.operation = request.operation.or_else(|| operation(span));
     request.is_parallel = span.attributes.count("gen_ai.usage.num_sequences")? > Some(1);
-    let stage = |&(stage, key)| Ok((stage, seconds(span, key)?));
+    let mut stages = Vec::with_capacity(STAGES.len());
+    for &(stage, key) in STAGES {
+        stages.push((stage, seconds(span, key)?));
+    }
     Ok(Some(Account {
         request: Some(request),
-        stages: STAGES.iter().map(stage).collect::<Result<_, _>>()?,
+        stages,
     }))
 }
 

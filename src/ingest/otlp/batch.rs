@@ -1,13 +1,8 @@
 //! One request's spans on their way into the store: all the good ones or, if it is refused, none.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Range,
-    rc::Rc,
-    time::SystemTime,
-};
+use std::{collections::BTreeMap, mem, ops::Range, rc::Rc, time::SystemTime};
 
-use inferometer_model::{Event, Identity, Name};
+use inferometer_model::{Event, Identity};
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
@@ -17,7 +12,7 @@ use super::protobuf::{self, Sink};
 use crate::ingest::engines::{self, Description};
 use crate::ingest::refusal::Refusal;
 use crate::ingest::span::{Attributes, BadSpan, Span, Value};
-use crate::ingest::{Ingest, Rules};
+use crate::ingest::{Ingest, Rules, names::Names};
 use crate::{slow_steps, store::lock};
 
 /// The `source` label of accepted spans.
@@ -36,7 +31,7 @@ pub(super) fn record(
         unchecked: Some(request),
         // Few spans take less than this many bytes.
         events: Vec::with_capacity((request.len() / 64).min(MAX_PENDING)),
-        ops: HashMap::default(),
+        names: mem::take(&mut lock(&ingest.names)),
         runs: Vec::new(),
         described: Vec::new(),
         resource: None,
@@ -46,6 +41,7 @@ pub(super) fn record(
     };
     protobuf::decode(request, &mut batch)?;
     batch.flush();
+    mem::swap(&mut batch.names, &mut lock(&ingest.names));
     Ok(batch.finish())
 }
 
@@ -54,8 +50,7 @@ struct Batch<'a> {
     /// The request, until it is known that it will not be refused.
     unchecked: Option<&'a [u8]>,
     events: Vec<Event>,
-    /// The op of each name seen, since a request repeats a few names many times.
-    ops: HashMap<Box<str>, Option<Name>, foldhash::fast::RandomState>,
+    names: Names,
     /// Whose `events` are: so many of one identity, then so many of the next.
     runs: Vec<(Rc<Identity>, usize)>,
     /// The spans that describe a request to a model, each with its place in `events`.
@@ -74,6 +69,7 @@ impl Sink for Batch<'_> {
         (self.resource, self.with_model) = (None, None);
     }
 
+    #[inline]
     fn span(&mut self, span: Result<Span<'_>, BadSpan>) -> Result<(), Refusal> {
         self.spans += 1;
         let before = self.events.len();
@@ -92,26 +88,15 @@ impl Sink for Batch<'_> {
 }
 
 impl Batch<'_> {
-    fn op_named(&mut self, name: &str) -> Option<Name> {
-        const MAX_REMEMBERED: usize = 256;
-        self.ops.get(name).cloned().unwrap_or_else(|| {
-            let op = self.ingest.rules.span_op(name);
-            if self.ops.len() < MAX_REMEMBERED && name.len() <= Name::MAX_LEN {
-                self.ops.insert(name.into(), op.clone());
-            }
-            op
-        })
-    }
-
     fn add(&mut self, span: &Span) -> Result<(), BadSpan> {
         // A Collector has sent our own trace back, whose ops are in a recorder's totals.
         if span.scope == slow_steps::spans::SCOPE {
             return Ok(());
         }
         let (rules, before) = (&self.ingest.rules, self.events.len());
-        let model = engines::read(span, &mut self.events)?;
+        let model = engines::read(span, &mut self.names, &mut self.events)?;
         let told = before..self.events.len();
-        if let Some(name) = self.op_named(span.name) {
+        if let Some(name) = self.names.op(span.name, rules) {
             op::read(span, name, &mut self.events)?;
         }
         let added = self.events.len() - before;
@@ -159,7 +144,7 @@ impl Batch<'_> {
         let now = SystemTime::now();
         self.ingest.indices.resolve(&mut self.events);
         let mut repeated = self.repeated().into_iter().peekable();
-        let mut events = self.events.drain(..).enumerate();
+        let mut events = self.events.iter().enumerate();
         for (identity, count) in self.runs.drain(..) {
             let mut run = (events.by_ref().take(count))
                 .filter(|(place, _)| repeated.next_if_eq(place).is_none())
@@ -167,6 +152,7 @@ impl Batch<'_> {
             self.ingest.store.record(&identity, &mut run, now);
             run.for_each(drop);
         }
+        self.events.clear();
     }
 
     fn finish(self) -> ExportTraceServiceResponse {
@@ -191,7 +177,7 @@ impl Batch<'_> {
 }
 
 fn identity(resource: Attributes, rules: &Rules) -> Identity {
-    let labels = resource.0.iter().filter(|(key, _)| rules.is_identity(key));
+    let labels = resource.iter().filter(|(key, _)| rules.is_identity(key));
     labels.fold(Identity::default(), |identity, (key, value)| match value {
         Value::Text(text) => identity.with(key, text.trim()),
         Value::Integer(integer) => identity.with(key, &integer.to_string()),

@@ -1,12 +1,15 @@
 //! A span as an op, refined by its `inferometer.*` attributes.
 
-use std::{fmt::Display, str::FromStr};
+use std::str::FromStr;
 
 use inferometer_model::{Call, Clock, Counter, Device, Event, EventType, Gpu, Name, OpKey, Phase};
 
-use crate::ingest::span::{Attributes, BadSpan, Span, Value};
+use crate::ingest::span::{Attributes, BadSpan, Sent, Span, Value};
 
 const PREFIX: &str = "inferometer.";
+const EVENT_TYPE: &str = "inferometer.event_type";
+const CLOCK: &str = "inferometer.clock";
+const PHASE: &str = "inferometer.phase";
 const GPU: &str = "inferometer.gpu";
 
 /// Appends what `span` adds to the op called `name`.
@@ -17,10 +20,10 @@ pub(super) fn read(span: &Span, name: Name, events: &mut Vec<Event>) -> Result<(
     call.trace = span.trace;
 
     let attributes = span.attributes;
-    if attributes.0.iter().any(|(key, _)| key.starts_with(PREFIX)) {
-        key.event_type = label(attributes, "inferometer.event_type", EventType::ALL)?;
-        key.clock = label(attributes, "inferometer.clock", Clock::ALL)?;
-        key.phase = label(attributes, "inferometer.phase", Phase::ALL)?;
+    if attributes.has_prefix(PREFIX) {
+        key.event_type = label(attributes, EVENT_TYPE, EventType::ALL, EventType::as_str)?;
+        key.clock = label(attributes, CLOCK, Clock::ALL, Clock::as_str)?;
+        key.phase = label(attributes, PHASE, Phase::ALL, Phase::as_str)?;
         key.device = Device::new(
             gpu(attributes)?,
             attributes.text("inferometer.gpu_uuid")?.map(Name::new),
@@ -38,17 +41,24 @@ pub(super) fn read(span: &Span, name: Name, events: &mut Vec<Event>) -> Result<(
     Ok(())
 }
 
-fn label<T>(attributes: Attributes, key: &str, all: &[T]) -> Result<T, BadSpan>
-where
-    T: FromStr + Default + Display,
-{
-    let value = match attributes.get(key) {
+#[inline(always)]
+fn label<T: Copy + Default + FromStr>(
+    attributes: Attributes,
+    key: &str,
+    all: &[T],
+    as_str: impl Fn(T) -> &'static str,
+) -> Result<T, BadSpan> {
+    let Some(sent) = attributes.as_sent(key) else {
+        return Ok(T::default());
+    };
+    let is_exactly = |&value: &T| sent == Sent::Text(as_str(value).as_bytes());
+    let loosely = || match attributes.get(key) {
         None => Some(T::default()),
         Some(Value::Text(text)) => text.parse().ok(),
         Some(_) => None,
     };
-    value.ok_or_else(|| {
-        let all: Vec<String> = all.iter().map(T::to_string).collect();
+    (all.iter().copied().find(is_exactly).or_else(loosely)).ok_or_else(|| {
+        let all = Vec::from_iter(all.iter().copied().map(&as_str));
         BadSpan::attribute(key, format_args!("must be one of {}", all.join(", ")))
     })
 }

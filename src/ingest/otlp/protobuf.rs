@@ -9,7 +9,7 @@ use inferometer_model::{MAX_DURATION, TraceContext};
 
 use super::wire::{Fields, WireError};
 use crate::ingest::refusal::{Reason, Refusal};
-use crate::ingest::span::{Attributes, BadSpan, Span, Value};
+use crate::ingest::span::{Attributes, BadSpan, Sent, Span, text};
 
 /// In one request. A Collector sends 8,192.
 pub(super) const MAX_SPANS: usize = 500_000;
@@ -20,8 +20,6 @@ pub(super) const MAX_RESOURCE_ATTRIBUTES: usize = 512;
 pub(super) const MAX_NAME_BYTES: usize = 16 << 10;
 /// Lists and maps within one attribute. It keeps JSON within serde_json's 128 levels.
 pub(super) const MAX_DEPTH: usize = 25;
-/// How much of a text is read. No label is as long, and a prompt is not worth checking for UTF-8.
-pub(super) const TEXT_BYTES: usize = 1024;
 
 const STATUS_ERROR: i32 = 2;
 
@@ -107,9 +105,16 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
+    #[inline(always)]
     fn span(&mut self, mut fields: Fields<'a>) -> Result<SentSpan<'a>, Refusal> {
         self.attributes.clear();
-        let mut span = SentSpan::default();
+        let mut span = SentSpan {
+            trace_id: fields.expected(1).unwrap_or_default(),
+            span_id: fields.expected(2).unwrap_or_default(),
+            parent_id: fields.expected(4).unwrap_or_default(),
+            name: fields.expected(5).unwrap_or_default(),
+            ..SentSpan::default()
+        };
         while let Some((number, field)) = fields.next()? {
             match number {
                 1 => span.trace_id = field.bytes()?,
@@ -118,22 +123,29 @@ impl<'a> Decoder<'a> {
                 5 => span.name = field.bytes()?,
                 7 => span.start = field.fixed64()?,
                 8 => span.end = field.fixed64()?,
-                9 => self.attributes.push(field.message()?)?,
+                9 => {
+                    self.attributes.push(field.message()?)?;
+                    while let Some(another) = fields.expected(9) {
+                        self.attributes.push(Fields(another))?;
+                    }
+                }
                 15 => {
                     let mut status = field.message()?;
                     while let Some((number, field)) = status.next()? {
-                        if number == 3 {
-                            span.status = field.varint()? as i32;
+                        match number {
+                            3 => span.status = field.varint()? as i32,
+                            _ => field.skip()?,
                         }
                     }
                 }
                 16 => span.flags = field.fixed32()?,
-                _ => {}
+                _ => field.skip()?,
             }
         }
         Ok(span)
     }
 
+    #[inline(always)]
     fn judge<'s>(&'s self, sent: &SentSpan<'s>) -> Result<Span<'s>, BadSpan> {
         Ok(Span {
             name: sent.name()?,
@@ -163,6 +175,7 @@ struct SentSpan<'a> {
 }
 
 impl<'a> SentSpan<'a> {
+    #[inline]
     fn name(&self) -> Result<&'a str, BadSpan> {
         if self.name.len() > MAX_NAME_BYTES {
             let message = format!("its name is longer than {MAX_NAME_BYTES} bytes");
@@ -171,6 +184,7 @@ impl<'a> SentSpan<'a> {
         str::from_utf8(self.name).map_err(|_| BadSpan::new(BadSpan::NAME, "its name is not UTF-8"))
     }
 
+    #[inline]
     fn duration(&self) -> Result<Duration, BadSpan> {
         // A time before 1970 wraps around to the upper half.
         if self.end == 0 || self.start.max(self.end) > i64::MAX as u64 {
@@ -207,7 +221,7 @@ impl<'a> SentSpan<'a> {
 /// The attributes of one span or resource after another, in the same memory.
 struct AttributeList<'a> {
     /// Holds one more than the limit if there were too many.
-    entries: Vec<(&'a str, Value<'a>)>,
+    entries: Vec<(&'a [u8], Sent<'a>)>,
     limit: usize,
 }
 
@@ -221,7 +235,7 @@ impl<'a> AttributeList<'a> {
         self.entries.clear();
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, key_value: Fields<'a>) -> Result<(), Refusal> {
         let entry = attribute(key_value, 0)?;
         if self.entries.len() <= self.limit {
@@ -230,6 +244,7 @@ impl<'a> AttributeList<'a> {
         Ok(())
     }
 
+    #[inline]
     fn all(&self, owner: &str) -> Result<Attributes<'_>, BadSpan> {
         if self.entries.len() > self.limit {
             let message = format!("{owner} has more than {} attributes", self.limit);
@@ -241,13 +256,17 @@ impl<'a> AttributeList<'a> {
 
 /// A `KeyValue`. One without a value is blank, which counts as missing.
 #[inline(always)]
-fn attribute(mut fields: Fields<'_>, depth: usize) -> Result<(&str, Value<'_>), Refusal> {
-    let (mut key, mut value) = ("", Value::Text(""));
+fn attribute(mut fields: Fields<'_>, depth: usize) -> Result<(&[u8], Sent<'_>), Refusal> {
+    let mut key = fields.expected(1).unwrap_or_default();
+    let mut value = Sent::Text(b"");
+    if let Some(any) = fields.expected(2) {
+        any_value(Fields(any), depth, &mut value)?;
+    }
     while let Some((number, field)) = fields.next()? {
         match number {
-            1 => key = text(field.bytes()?).unwrap_or_default(),
+            1 => key = field.bytes()?,
             2 => any_value(field.message()?, depth, &mut value)?,
-            _ => {}
+            _ => field.skip()?,
         }
     }
     Ok((key, value))
@@ -257,20 +276,23 @@ fn attribute(mut fields: Fields<'_>, depth: usize) -> Result<(&str, Value<'_>), 
 fn any_value<'a>(
     mut fields: Fields<'a>,
     depth: usize,
-    value: &mut Value<'a>,
+    value: &mut Sent<'a>,
 ) -> Result<(), Refusal> {
+    if let Some(bytes) = fields.expected(1) {
+        *value = Sent::Text(bytes);
+    }
     while let Some((number, field)) = fields.next()? {
         *value = match number {
-            1 => text(field.bytes()?).map_or(Value::Other, Value::Text),
-            2 => Value::Flag(field.varint()? != 0),
-            3 => Value::Integer(field.varint()? as i64),
-            4 => Value::Float(f64::from_bits(field.fixed64()?)),
+            1 => Sent::Text(field.bytes()?),
+            2 => Sent::Flag(field.varint()? != 0),
+            3 => Sent::Integer(field.varint()? as i64),
+            4 => Sent::Float(f64::from_bits(field.fixed64()?)),
             5 | 6 => {
                 check_nested(field.message()?, number == 6, depth + 1)?;
-                Value::Other
+                Sent::Other
             }
-            7 | 8 => Value::Other,
-            _ => continue,
+            7 | 8 => field.skip().map(|()| Sent::Other)?,
+            _ => field.skip().map(|()| *value)?,
         };
     }
     Ok(())
@@ -286,7 +308,7 @@ fn check_nested(mut list: Fields<'_>, has_keys: bool, depth: usize) -> Result<()
         if has_keys {
             attribute(item, depth)?;
         } else {
-            any_value(item, depth, &mut Value::Other)?;
+            any_value(item, depth, &mut Sent::Other)?;
         }
     }
     Ok(())
@@ -296,15 +318,4 @@ pub(super) fn too_deep() -> Refusal {
     Reason::TooDeep.because(format!(
         "an attribute is nested deeper than the limit of {MAX_DEPTH} lists or maps"
     ))
-}
-
-/// The first [`TEXT_BYTES`] of a text, if they are UTF-8.
-#[inline]
-fn text(bytes: &[u8]) -> Option<&str> {
-    let starts_a_character = |&end: &usize| bytes[end] & 0xc0 != 0x80;
-    let end = match bytes.len() {
-        length @ ..=TEXT_BYTES => length,
-        _ => (TEXT_BYTES - 3..=TEXT_BYTES).rfind(starts_a_character)?,
-    };
-    str::from_utf8(&bytes[..end]).ok()
 }

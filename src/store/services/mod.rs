@@ -6,7 +6,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
-use std::{iter, mem, sync::Arc};
+use std::{borrow::Borrow, iter, mem, sync::Arc};
 
 use inferometer_model::{
     Counter, Device, Event, Gauge, HostCpu, Identity, Name, Reading, Service, Table, Totals,
@@ -65,7 +65,7 @@ impl Services {
     pub(super) fn record(
         &mut self,
         identity: &Identity,
-        events: impl IntoIterator<Item = Event>,
+        events: impl IntoIterator<Item: Borrow<Event>>,
         now: SystemTime,
     ) {
         if !now
@@ -76,14 +76,17 @@ impl Services {
         }
         // Any process has CPU time, so that alone makes no service.
         let mut events = events.into_iter().peekable();
-        let cpu = Vec::from_iter(iter::from_fn(|| events.next_if(is_host_cpu)));
+        let next_cpu = || events.next_if(|event| is_host_cpu(event.borrow()));
+        let cpu = Vec::from_iter(iter::from_fn(next_cpu));
         let has_work = events.peek().is_some();
         if !has_work && !self.held.contains_key(identity) {
             return;
         }
         // The CPU's own counters come from beside a program, and do not show that it still records.
-        let is_alive = has_work || cpu.is_empty() || !cpu.iter().all(is_cpu_event);
-        let events = cpu.into_iter().chain(events);
+        let is_alive =
+            has_work || cpu.is_empty() || !cpu.iter().map(Borrow::borrow).all(is_cpu_event);
+        let has_events = has_work || !cpu.is_empty();
+        let mut events = cpu.into_iter().chain(events);
 
         let heard = if is_alive {
             now
@@ -92,18 +95,28 @@ impl Services {
         };
         let (key, mut held) = self.take(identity, heard);
         let is_folded = key != *identity;
+        if has_events && self.limits.is_roomy(self.series) {
+            let added = self.add_while_roomy(&mut held, &mut events, now);
+            self.overflowed += if is_folded { added } else { 0 };
+        }
         let mut siblings = None;
         let mut homeless = Vec::new();
-        for mut event in events {
+        for event in events {
+            let event = event.borrow();
             let totals = &held.service.totals;
-            let is_admitted = self.limits.is_roomy(self.series) || held.has_room_for(&event) || {
+            let is_admitted = held.has_room_for(event) || {
                 let siblings = *siblings.get_or_insert_with(|| self.usage_of(&key));
                 self.limits
-                    .admits(&event, self.series, siblings + Usage::of(totals))
+                    .admits(event, self.series, siblings + Usage::of(totals))
             };
             self.overflowed += u64::from(is_folded || !is_admitted);
-            if is_admitted || self.fold(&mut event, &mut held) {
+            if is_admitted {
                 self.add(&mut held, event, now);
+                continue;
+            }
+            let mut event = event.clone();
+            if self.fold(&mut event, &mut held) {
+                self.add(&mut held, &event, now);
             } else if !matches!(event, Event::Level(..)) {
                 homeless.push(event);
             }
@@ -114,10 +127,29 @@ impl Services {
         if !homeless.is_empty() {
             let (key, mut held) = self.take_or_new(overflow_identity(), now);
             homeless
-                .into_iter()
+                .iter()
                 .for_each(|event| self.add(&mut held, event, now));
             self.put_back(key, held);
         }
+    }
+
+    /// Adds events until they end or room gets scarce, and says how many.
+    fn add_while_roomy(
+        &mut self,
+        held: &mut Held,
+        events: &mut impl Iterator<Item: Borrow<Event>>,
+        now: SystemTime,
+    ) -> u64 {
+        let totals = Arc::make_mut(&mut held.service.totals);
+        let (elsewhere, mut added) = (self.series - totals.len(), 0);
+        while self.limits.is_roomy(self.series)
+            && let Some(event) = events.next()
+        {
+            totals.record(event, now);
+            self.series = elsewhere + totals.len();
+            added += 1;
+        }
+        added
     }
 
     /// Gives up as few of `event`'s labels as will make it fit `held`, and says whether it does.
@@ -143,7 +175,7 @@ impl Services {
         }
     }
 
-    fn add(&mut self, held: &mut Held, event: Event, now: SystemTime) {
+    fn add(&mut self, held: &mut Held, event: &Event, now: SystemTime) {
         let totals = Arc::make_mut(&mut held.service.totals);
         let before = totals.len();
         totals.record(event, now);

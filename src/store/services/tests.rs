@@ -123,7 +123,7 @@ fn a_silent_service_expires_whole_and_returns_with_a_new_start() {
     let mut services = services(5000);
     services.record(&named("gone"), junk(5000), at(0));
     services.record(&named("idle"), [copy("once", 0)], at(0));
-    services.record(&named("idle"), [], at(50));
+    services.record(&named("idle"), None::<Event>, at(50));
     services.expire(at(60));
     assert_eq!(services.held.len(), 2);
     services.expire(at(61));

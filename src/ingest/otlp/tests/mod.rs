@@ -21,7 +21,9 @@ impl Sink for Vec<String> {
                 let ids = span.trace.map(|trace| (trace.trace_id, trace.span_id));
                 let nanos = span.duration.as_nanos();
                 let own = (span.name, nanos, span.failed, ids, span.scope);
-                format!("{own:?} {:?} {:?}", span.attributes.0, span.resource.0)
+                let [attributes, resource] =
+                    [span.attributes, span.resource].map(|all| Vec::from_iter(all.iter()));
+                format!("{own:?} {attributes:?} {resource:?}")
             }
         });
         Ok(())
