@@ -6,6 +6,10 @@ use std::hash::Hash;
 use indexmap::{Equivalent, IndexSet};
 use inferometer_model::{Event, EventType, GpuProperties, Launch, Route, StepMark, fold};
 
+/// The most GPUs in a recording, and rows in its table of devices. Some work is done for each GPU
+/// and event, which this keeps in proportion to the file.
+pub(super) const MAX_GPUS: usize = 1024;
+
 /// Nanoseconds on the recording's own clock. Readers pass on an end before its start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Interval {
@@ -145,6 +149,8 @@ pub(crate) struct Recording {
     pub(super) names: Set<Box<str>>,
     /// Each as its process and thread.
     pub(super) threads: Set<(u64, u64)>,
+    /// The GPUs that did work.
+    pub(super) working: BTreeSet<u32>,
     pub(super) shapes: Set<Shape>,
     pub(super) host: Vec<HostRecord>,
     pub(super) work: Vec<WorkRecord>,
@@ -202,6 +208,10 @@ impl Recording {
         if !self.admits(time) {
             return;
         }
+        if self.working.len() == MAX_GPUS && !self.working.contains(&gpu) {
+            return self.count_dropped("too_many_gpus");
+        }
+        self.working.insert(gpu);
         let (name, has_bytes) = (self.name(work.name), bytes.is_some());
         let shape = Shape {
             name,

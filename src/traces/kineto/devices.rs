@@ -68,7 +68,7 @@ impl Listed {
 /// ROCm numbers the devices of kernels and copies among all agents, CPUs included, but those of
 /// properties and allocations among the GPUs that the process can see.
 pub(super) fn describe(recording: &mut Recording, listed: &[Listed]) {
-    let working = BTreeSet::from_iter(recording.shapes.iter().map(|shape| shape.gpu));
+    let working = Vec::from_iter(recording.working.iter().copied());
     let is_rocm = listed
         .iter()
         .any(|gpu| gpu.properties.vendor == Some(Vendor::Amd));
@@ -83,7 +83,7 @@ pub(super) fn describe(recording: &mut Recording, listed: &[Listed]) {
             .extend(properties.map(|gpu| (index, gpu.properties.clone())));
     }
     if is_rocm && !working.is_empty() {
-        renumber_memory(recording, &Vec::from_iter(working));
+        renumber_memory(recording, &working);
     }
 }
 

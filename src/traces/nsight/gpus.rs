@@ -6,11 +6,14 @@ use inferometer_model::{GpuProperties, Name, Vendor};
 
 use super::ID_MASK;
 use super::database::{Cell, Database};
-use crate::traces::{error::Cause, recording::Recording};
+use crate::traces::error::Cause;
+use crate::traces::recording::{MAX_GPUS, Recording};
 
 pub(super) struct Gpus {
     /// Nsight's own id of a card, by process id and CUDA device.
     cards: HashMap<(u64, u32), u32>,
+    /// The same by CUDA device alone, which holds unless that is ambiguous.
+    by_device: HashMap<u32, u32>,
     /// Whether one device number means several cards, as when each rank sees only its own.
     is_ambiguous: bool,
     /// The card, where it is known, of each index that has been handed out.
@@ -38,6 +41,7 @@ impl Gpus {
             .any(|((_, device), card)| by_device[device] != *card);
         Ok(Self {
             cards,
+            by_device,
             is_ambiguous,
             used: BTreeMap::new(),
         })
@@ -51,12 +55,7 @@ impl Gpus {
             self.used.insert(card, Some(card));
             return card;
         }
-        let any_card = || {
-            self.cards
-                .iter()
-                .find(|(key, _)| key.1 == device)
-                .map(|(_, &card)| card)
-        };
+        let any_card = || self.by_device.get(&device).copied();
         self.used.entry(device).or_insert_with(any_card);
         device
     }
@@ -156,6 +155,7 @@ fn properties(database: &Database) -> Result<Vec<Described>, Cause> {
             },
         )?;
     }
+    described.truncate(MAX_GPUS);
     Ok(described)
 }
 

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use inferometer_model::{GpuProperties, Name, Vendor};
 
+use crate::traces::recording::MAX_GPUS;
+
 /// How an event names an agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AgentId {
@@ -49,7 +51,9 @@ pub(super) struct Agents {
 
 impl Agents {
     pub(super) fn add(&mut self, agent: Agent) {
-        self.by_node.entry(agent.node).or_insert(agent);
+        if self.by_node.len() < MAX_GPUS {
+            self.by_node.entry(agent.node).or_insert(agent);
+        }
     }
 
     /// Where an agent is, if the table or its id says.

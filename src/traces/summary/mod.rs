@@ -83,7 +83,8 @@ impl Summary {
         self.longest = self.longest.max(timeline.extent().map(length));
         self.notes.extend(recording.notes.iter().cloned());
         for (reason, count) in &recording.dropped {
-            *self.dropped.entry(reason).or_default() += count;
+            let total = self.dropped.entry(reason).or_default();
+            *total = total.saturating_add(*count);
         }
     }
 

@@ -17,6 +17,8 @@ pub(super) struct Series {
     /// The greatest level that any recording ended on.
     levels: BTreeMap<Gauge, f64>,
     has_folded: bool,
+    /// The series of ops that the last fold left. Overflow series keep their GPU, so may be many.
+    left: usize,
 }
 
 impl Series {
@@ -27,6 +29,7 @@ impl Series {
             others: Totals::default(),
             levels: BTreeMap::new(),
             has_folded: false,
+            left: 0,
         }
     }
 
@@ -41,10 +44,9 @@ impl Series {
             };
             totals.record(event, UNIX_EPOCH);
             // An op may be on both sides.
-            if (self.in_steps.ops.len() + self.others.ops.len()) / 2
-                > self.max_series.saturating_add(SPARE / 2)
-            {
+            if self.op_series() / 2 > self.max_series.max(self.left).saturating_add(SPARE / 2) {
                 self.keep_longest();
+                self.left = self.op_series();
                 return true;
             }
             return false;
@@ -55,6 +57,10 @@ impl Series {
         }
         self.others.record(event, UNIX_EPOCH);
         false
+    }
+
+    fn op_series(&self) -> usize {
+        self.in_steps.ops.len() + self.others.ops.len()
     }
 
     /// Ranks that share a GPU's index are seldom on one card, so their memory does not add up.

@@ -1,7 +1,9 @@
 use std::fmt::Write;
 
 use inferometer_model::report::{GpuRow, OpRow};
-use inferometer_model::{Device, Gauge, GpuProperties, Launch, Memory, Resource, Route, Vendor};
+use inferometer_model::{
+    Device, Gauge, GpuProperties, Launch, Memory, OpKey, Resource, Route, Vendor,
+};
 
 use super::*;
 use crate::traces::builders::{host, kernel, launch, recording};
@@ -324,4 +326,36 @@ fn counters_errors_notes_and_drops_reach_the_table() {
     ] {
         assert_eq!(words.matches(line).count(), 1, "{line}\n{table}");
     }
+}
+
+#[test]
+fn work_on_gpus_past_the_limit_is_counted_as_left_out() {
+    let on = |gpu| Work {
+        gpu,
+        ..kernel("gemm", 0, 0, 10)
+    };
+    let report = report(&[], &Vec::from_iter((0..1030).chain([7]).map(on)));
+    assert_eq!(report.gpus.len(), 1024);
+    assert_eq!(report.dropped["too_many_gpus"], 6);
+}
+
+#[test]
+fn series_that_cannot_be_folded_are_not_tried_again_for_each_event() {
+    let mut series = Series::new(1);
+    let folds = (0..100_100).filter(|&gpu| {
+        let key = OpKey::new(Name::overflow(), EventType::Kernel, Gpu::Index(gpu));
+        series.record(Event::Ops(key, Default::default()), false)
+    });
+    assert_eq!(folds.take(2).count(), 1);
+}
+
+#[test]
+fn counts_of_dropped_events_stop_at_the_greatest_number() {
+    let lossy = || {
+        let mut recording = Recording::default();
+        recording.dropped.insert("event_log_full", u64::MAX);
+        recording
+    };
+    let (_, report) = summarise(100, [lossy(), lossy()]);
+    assert_eq!(report.dropped["event_log_full"], u64::MAX);
 }

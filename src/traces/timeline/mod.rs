@@ -50,7 +50,7 @@ pub(crate) struct Timeline {
     /// For each host record.
     nested: Vec<Nested>,
     steps: Steps,
-    /// The host records that have a correlation id, sorted by it.
+    /// The host records that have a correlation id, sorted by it and then by process.
     calls: Vec<u32>,
 }
 
@@ -93,10 +93,9 @@ impl Timeline {
             .filter(|&call| host[call as usize].correlation.is_some())
             .collect();
         calls.sort_by_key(|&call| {
-            (
-                host[call as usize].correlation,
-                host[call as usize].time.start,
-            )
+            let call = &host[call as usize];
+            let (process, _) = recording.threads[call.thread as usize];
+            (call.correlation, process, call.time.start)
         });
         Self {
             labels,
@@ -244,20 +243,18 @@ impl Timeline {
     /// The index of the host record that launched `work`.
     fn launch_of(&self, work: &WorkRecord, process: Option<u64>) -> Option<usize> {
         let Recording { host, threads, .. } = &self.recording;
-        let id = Some(work.correlation?);
-        let first = self
-            .calls
-            .partition_point(|&call| host[call as usize].correlation < id);
-        // Each process counts its own ids, so there is a match for each at most.
-        let matches = self.calls[first..]
-            .iter()
-            .map(|&call| call as usize)
-            .take(threads.len());
-        matches
-            .take_while(|&call| host[call].correlation == id)
-            .find(|&call| {
-                process.is_none_or(|process| process == threads[host[call].thread as usize].0)
-            })
+        // Each process counts its own ids.
+        let key = |call: u32| {
+            let call = &host[call as usize];
+            (
+                call.correlation,
+                process.map(|_| threads[call.thread as usize].0),
+            )
+        };
+        let wanted = (Some(work.correlation?), process);
+        let first = self.calls.partition_point(|&call| key(call) < wanted);
+        let call = *self.calls.get(first)?;
+        (key(call) == wanted).then_some(call as usize)
     }
 
     fn memory_events(&self, mut visit: impl FnMut(i64, Event)) {

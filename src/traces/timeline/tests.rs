@@ -7,8 +7,6 @@ use super::*;
 use crate::traces::builders::{host, kernel, launch, recording};
 use crate::traces::recording::{Host, MemoryChange, Work};
 
-const LAUNCH: Role = Role::Call(EventType::Api);
-
 fn timeline(host: &[Host], work: &[Work]) -> Timeline {
     Timeline::new(recording(host, work))
 }
@@ -199,4 +197,20 @@ proptest! {
         let busy = (0..100).filter(|&at| open(at).next().is_some()).count();
         prop_assert_eq!(nanos(report.gpus[0].busy_seconds.unwrap()), busy as i64);
     }
+}
+
+#[test]
+fn a_launch_is_found_however_many_calls_of_other_processes_share_its_id() {
+    let in_process = |process, event| Host { process, ..event };
+    let mut calls = Vec::from_iter((0..5).map(|at| in_process(1, launch(7, 2 * at))));
+    calls.push(in_process(2, host("attention", Role::Range, 10, 50)));
+    calls.push(in_process(2, launch(7, 20)));
+    let work = [2, 3].map(|process| Work {
+        process: Some(process),
+        ..kernel("gemm", 7, 60, 70)
+    });
+    assert_eq!(
+        kernels(&timeline(&calls, &work)),
+        ["gemm none false - attention", "gemm none false - -"]
+    );
 }

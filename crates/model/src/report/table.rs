@@ -205,6 +205,10 @@ pub fn bytes(bytes: u64) -> String {
 
 /// Bytes per second in decimal units, as vendors state bandwidth.
 pub fn bandwidth(bytes_per_second: f64) -> String {
+    // humansize panics past its last unit, and never returns from infinity.
+    if bytes_per_second.abs() >= 1e26 {
+        return format!("{bytes_per_second:.1e} B/s");
+    }
     humansize::format_size_i(
         bytes_per_second,
         humansize::DECIMAL.decimal_places(1).suffix("/s"),
@@ -219,4 +223,15 @@ pub fn percent(share: f64) -> String {
 /// An empty cell for what was not measured.
 pub fn or_blank<T>(value: Option<T>, format: impl FnOnce(T) -> String) -> String {
     value.map(format).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_bandwidth_past_the_last_unit_is_still_printed() {
+        assert_eq!(
+            [2.5e9, 1.8e28, -1e308, f64::INFINITY].map(super::bandwidth),
+            ["2.5 GB/s", "1.8e28 B/s", "-1.0e308 B/s", "inf B/s"]
+        );
+    }
 }

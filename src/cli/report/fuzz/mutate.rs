@@ -4,7 +4,7 @@ use std::{io::Write, ops::Range, sync::LazyLock};
 
 use fastrand::Rng;
 use flate2::{Compression, write::GzEncoder};
-use regex::bytes::Regex;
+use regex::bytes::{Captures, Match, Regex};
 
 use super::{NEXT_SIDE, exercise};
 
@@ -25,13 +25,14 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
 
-/// Changes `file` in one place, or now and then into another kind of input.
+/// Changes `file` a little, or now and then into another kind of input.
 pub(super) fn mutate(file: &mut Vec<u8>, random: &mut Rng) {
     match random.u8(..100) {
         0 => *file = gzipped(file),
         1 => file.truncate(random.usize(..=file.len())),
         2..5 => *file = exercise(file).map_or_else(|_| file.clone(), String::into_bytes),
         5..10 => *file = [file, NEXT_SIDE, file].concat(),
+        10..30 => *file = with_edges(file, random).unwrap_or_else(|| file.clone()),
         _ => {
             if let Some((place, new)) = edit(file, random) {
                 file.splice(place, new);
@@ -40,14 +41,38 @@ pub(super) fn mutate(file: &mut Vec<u8>, random: &mut Rng) {
     }
 }
 
+/// Sums and ratios go wrong only when several numbers are extreme: all those under one key, or all
+/// with a fraction.
+fn with_edges(file: &[u8], random: &mut Rng) -> Option<Vec<u8>> {
+    let key = |number: Match| &file[number.start().saturating_sub(8)..number.start()];
+    let chosen = random.choice(Vec::from_iter(NUMBER.find_iter(file)))?;
+    let (edge, by_key) = (edge(random)?, random.bool());
+    let replace = |found: &Captures| {
+        let number = found.get_match();
+        let is_chosen = match by_key {
+            true => key(number) == key(chosen),
+            false => number.as_bytes().contains(&b'.'),
+        };
+        if is_chosen {
+            edge.clone()
+        } else {
+            number.as_bytes().into()
+        }
+    };
+    Some(NUMBER.replace_all(file, replace).into())
+}
+
+fn edge(random: &mut Rng) -> Option<Vec<u8>> {
+    random
+        .choice(Vec::from_iter(NUMBERS.split(' ')))
+        .map(Vec::from)
+}
+
 fn edit(file: &[u8], random: &mut Rng) -> Option<(Range<usize>, Vec<u8>)> {
     let mut chance = random.fork();
     let mut any = |pattern: &Regex| chance.choice(Vec::from_iter(pattern.find_iter(file)));
     let (found, new) = match random.u8(..20) {
-        0..9 => {
-            let edge = random.choice(Vec::from_iter(NUMBERS.split(' ')))?;
-            (any(&NUMBER)?, edge.into())
-        }
+        0..9 => (any(&NUMBER)?, edge(random)?),
         9..11 => (any(&NUMBER)?, any(&NUMBER)?.as_bytes().into()),
         11..13 => (any(&WORD)?, any(&WORD)?.as_bytes().into()),
         13 => {
