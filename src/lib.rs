@@ -49,6 +49,10 @@ struct RecorderManual;
 #[doc = include_str!("../docs/slow-steps.md")]
 struct SlowStepsManual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/exporter.md")]
+struct ExporterManual;
+
 /// So does the README's.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

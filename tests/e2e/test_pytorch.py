@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+from manual import DOCS, snippets
 
 RECORD = Path(__file__).parent / "pytorch" / "record.py"
 
@@ -46,3 +47,11 @@ def test_counts_and_times_agree_with_key_averages(tmp_path, name, options):
             assert found[annotation].pop("self") > expected[annotation].pop("self")
     for op, totals in expected.items():
         assert found[op] == pytest.approx(totals, abs=HALF_A_NANOSECOND), op
+
+
+def test_the_manuals_snippet_writes_a_trace_that_report_reads(tmp_path):
+    [snippet] = snippets(DOCS / "traces.md", "python")
+    subprocess.run(["pytorch-python", "-c", snippet], cwd=tmp_path, check=True)
+    trace = tmp_path / "trace.json.gz"
+    (report,) = output_of("inferometer", "report", "--format", "json", trace)["reports"]
+    assert [op["count"] for op in report["ops"] if op["op"] == "aten::mm"] == [1]

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from exporters import GENERATION_TIMEOUT, Serve
+from manual import DOCS, snippets
 from wheels import CHECKOUT, new_venv
 
 LAYERS = 30  # In the config.json of SmolLM2-135M-Instruct.
@@ -44,6 +45,15 @@ def test_the_examples_tokens_are_exact_on_the_wheels_own_exporter(
     assert total("inferometer_recorder_dropped_total") == 0
 
 
-def test_the_helper_passes_its_own_tests_from_the_wheel(venv, tmp_path):
+def test_the_manuals_snippet_records_a_model(venv, own_launcher, monkeypatch):
+    exporter = Serve(own_launcher, env={"PATH": str(venv)})
+    monkeypatch.setenv("INFEROMETER_ENDPOINT", exporter.otlp_http)
+    [snippet] = snippets(DOCS / "pytorch.md", "python")
+    program = f"import torch\nmodel = torch.nn.Linear(2, 2)\n{snippet}model(torch.ones(2))"
+    subprocess.run([venv / "python", "-c", program], check=True)
+    assert exporter.total("inferometer_op_duration_seconds_count", 'op="Linear"') == 1
+
+
+def test_instrument_passes_its_own_tests_from_the_wheel(venv, tmp_path):
     tests = [venv / "python", "-m", "pytest", "--quiet", CHECKOUT / "tests/pytorch"]
     subprocess.run(tests, cwd=tmp_path, check=True, timeout=900)

@@ -37,6 +37,10 @@ use cudarc::driver::CudaContext;
 pub use memory::Allocation;
 pub use stream::{DeviceSpan, Kernel, TimedStream};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../cuda.md")]
+struct Manual;
+
 /// cudarc's `CudaContext::new`, but with an error where that panics for lack of a driver.
 ///
 /// # Errors

@@ -20,6 +20,10 @@ use signal::{OwnWork, Timer};
 use symbols::Symbols;
 use tally::Tally;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../hotspots.md")]
+struct Manual;
+
 /// No kernel ticks faster.
 const HERTZ: RangeInclusive<u32> = 1..=1000;
 const ADD_UP_EVERY: Duration = Duration::from_millis(50);
