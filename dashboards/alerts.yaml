@@ -527,8 +527,8 @@ groups:
       # metrics: an SDK also sends logs, or the event log is behind.
       - alert: InferometerDataDropped
         expr: |
-          increase(inferometer_exporter_dropped_total{reason!="wrong_signal"}[10m]) >= 10
-          or increase(inferometer_recorder_dropped_total{reason!="event_log_full"}[10m]) >= 10
+          increase(inferometer_exporter_dropped_total{reason!~"wrong_signal|slow_step_rate_limit"}[10m]) >= 10
+          or increase(inferometer_recorder_dropped_total{reason!~"event_log_full|slow_step_rate_limit"}[10m]) >= 10
           or label_replace(increase(inferometer_exporter_overflowed_total[10m]) >= 10, "reason", "series_limit", "", "")
           or label_replace(
             increase(inferometer_exporter_push_failures_total[10m]) >= 3 unless increase(inferometer_exporter_pushes_total[10m]) > 0,

@@ -370,6 +370,10 @@ tests:
         values: 0+0.5x30
       - series: 'inferometer_exporter_dropped_total{reason="wrong_signal"}'
         values: 0+5x30
+      - series: 'inferometer_exporter_dropped_total{reason="slow_step_rate_limit"}'
+        values: 0+5x30
+      - series: 'inferometer_recorder_dropped_total{reason="slow_step_rate_limit"}'
+        values: 0+5x30
     promql_expr_test:
       - expr: group by (reason) (present_over_time(ALERTS{alertname="InferometerDataDropped", alertstate="firing"}[30m]))
         eval_time: 30m
