@@ -7,6 +7,8 @@
 #[path = "../../tests/binary/mod.rs"]
 mod binary;
 mod otelcol;
+#[path = "../process.rs"]
+mod process;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/scraper/mod.rs"]
 mod scraper;
@@ -14,8 +16,7 @@ mod spans;
 #[path = "../verdict.rs"]
 mod verdict;
 
-use std::process::{Child, ExitCode};
-use std::{env, fs, net::SocketAddr, path::Path};
+use std::{env, net::SocketAddr, path::Path, process::ExitCode};
 
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::{
@@ -30,9 +31,6 @@ use verdict::check;
 const ROUNDS: usize = 20;
 const BATCHES_PER_ROUND: usize = 200;
 const DISTINCT_BATCHES: usize = 64;
-
-/// Linux reports CPU time in these, on every common architecture.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 /// A batch in the form that each client takes.
 type Batch = (ExportTraceServiceRequest, Bytes);
@@ -67,21 +65,6 @@ impl Client {
     }
 }
 
-fn cpu_seconds(process: &Child) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
-    let (_, after_name) = stat.rsplit_once(')').unwrap();
-    let user_and_system = after_name.split_whitespace().skip(11).take(2);
-    let ticks = user_and_system.map(|ticks| ticks.parse::<f64>().unwrap());
-    ticks.sum::<f64>() / TICKS_PER_SECOND
-}
-
-fn peak_mebibytes(process: &Child) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let (_, rest) = status.split_once("VmHWM:").unwrap();
-    let kibibytes = rest.split_whitespace().next().unwrap();
-    kibibytes.parse::<f64>().unwrap() / 1024.0
-}
-
 /// The sum over the series of `metric`.
 fn total(page: &str, metric: &str) -> usize {
     let values = page.lines().filter_map(|line| scraper::value(line, metric));
@@ -100,7 +83,7 @@ async fn compare(otelcol: &Path, protocol: &str, batches: &[Batch], per_round: u
         Client::connect(protocol, ours).await,
         Client::connect(protocol, collector.address).await,
     ];
-    let processes = [&serve.process, &collector.process];
+    let processes = [serve.process.id(), collector.process.id()];
     let scrape = || scraper::get(serve.address, "/metrics", &["accept-encoding: gzip"]).text();
 
     let (mut warm, mut early_peaks) = ([0.0; 2], [0.0; 2]);
@@ -116,16 +99,16 @@ async fn compare(otelcol: &Path, protocol: &str, batches: &[Batch], per_round: u
         if round == 0 {
             // Each thread that renders a first scrape keeps some memory, which no span took.
             (0..20).for_each(|_| drop(scrape()));
-            warm = processes.map(cpu_seconds);
+            warm = processes.map(process::cpu_seconds);
         }
         if round + 1 == ROUNDS / 10 {
-            early_peaks = processes.map(peak_mebibytes);
+            early_peaks = processes.map(process::peak_mebibytes);
         }
     }
     let sent = ROUNDS * per_round * SPANS_PER_BATCH;
     let timed = (sent - sent / ROUNDS) as f64;
-    let rates = [0, 1].map(|at| timed / (cpu_seconds(processes[at]) - warm[at]));
-    let peaks = processes.map(peak_mebibytes);
+    let rates = [0, 1].map(|at| timed / (process::cpu_seconds(processes[at]) - warm[at]));
+    let peaks = processes.map(process::peak_mebibytes);
 
     let page = scrape();
     let counted = [

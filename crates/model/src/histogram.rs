@@ -136,6 +136,7 @@ impl Histogram {
 
     /// Counts `count` observations that share `total` equally. Returns false, and counts nothing,
     /// if a share is above [`MAX_DURATION`](crate::MAX_DURATION).
+    #[doc(hidden)]
     pub fn observe(&mut self, total: Duration, count: u64) -> bool {
         self.observe_from(None, total, count, SystemTime::UNIX_EPOCH)
     }
@@ -168,6 +169,7 @@ impl Histogram {
     }
 
     /// Makes `exemplar` that of its classic bucket.
+    #[doc(hidden)]
     pub fn set_exemplar(&mut self, exemplar: Exemplar) {
         let grid = self.grid();
         if let Some(cell) = grid.cell(saturating_nanos(exemplar.value)) {
