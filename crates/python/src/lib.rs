@@ -57,8 +57,9 @@ mod _native {
                 .with_model(&model.unwrap_or_default());
             recorder::identify(identity);
         }
-        enable();
+        // Before NVTX loads the capture library, so that CPU readings go under this identity.
         recorder::start();
+        enable();
     }
 
     /// Turns recording on, without sending anything.

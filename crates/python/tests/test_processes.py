@@ -179,6 +179,22 @@ def test_under_run_nothing_counts_twice_and_captured_work_has_the_steps_phase(ex
     assert 0 < exporter.total("inferometer_host_cpu_time_seconds_total") < 1.2 * float(done.stdout)
 
 
+def test_under_run_cpu_time_goes_with_the_programs_own_model_and_into_its_report(exporter):
+    exporter.run(
+        """
+        import inferometer
+
+        inferometer.start(model="llama")
+        with inferometer.span("ours"):
+            sum(range(10**7))
+        assert "Host CPU" in str(inferometer.report())
+        """,
+        under=["inferometer", "run", "--"],
+    )
+    cpu_time = "inferometer_host_cpu_time_seconds_total"
+    assert exporter.total(cpu_time, gen_ai_request_model="llama") == exporter.total(cpu_time) > 0
+
+
 def test_under_run_a_terminated_worker_sends_what_both_recorders_hold(exporter):
     pytest.importorskip("nvtx")
     exporter.run(
