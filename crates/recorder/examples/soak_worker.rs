@@ -51,8 +51,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("book {} {calls} {tokens} {slow_steps}", now.as_secs_f64());
     };
     // A thread for each request, as the recorder must hand the cells of one on to the next.
-    while Instant::now() < end {
+    // There is at least one, though starting on a busy machine may take all of a short life.
+    loop {
         thread::scope(|scope| _ = scope.spawn(&mut serve));
+        if Instant::now() >= end {
+            return Ok(());
+        }
     }
-    Ok(())
 }
