@@ -10,7 +10,7 @@ mod scraper;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{env, fs, process::Command};
+use std::{env, fs};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -36,18 +36,8 @@ fn corpus() -> PathBuf {
 }
 
 fn report(path: &Path) -> Value {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_inferometer"));
-    let output = command
-        .args(["report", "--format", "json"])
-        .arg(path)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    serde_json::from_slice::<Value>(&output.stdout).unwrap()["reports"][0].take()
+    binary::json(binary::inferometer(&["report", "--format", "json"]).arg(path))["reports"][0]
+        .take()
 }
 
 fn on_device(rows: &Value) -> impl Iterator<Item = &Value> {

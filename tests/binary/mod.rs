@@ -25,6 +25,14 @@ pub fn serve(flags: &[&str]) -> Command {
     command
 }
 
+/// What a command that must succeed prints as JSON.
+pub fn json(command: &mut Command) -> serde_json::Value {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{message}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
 /// The message of a command that must not start.
 pub fn refusal(command: &mut Command) -> String {
     let mut process = command.stderr(Stdio::piped()).spawn().unwrap();

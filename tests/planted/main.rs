@@ -142,16 +142,7 @@ fn explain(base: &[Trace], current: &[Trace]) -> Value {
         side
     };
     let sides = [("base", base), ("current", current)].map(write);
-    let output = binary::inferometer(&["explain", "--format", "json"])
-        .args(sides)
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    serde_json::from_slice(&output.stdout).unwrap()
+    binary::json(binary::inferometer(&["explain", "--format", "json"]).args(sides))
 }
 
 /// Both sides of a comparison. The current one has up to 2% of noise on every duration as well.

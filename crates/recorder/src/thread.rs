@@ -32,9 +32,7 @@ impl Thread {
         self.claimed_nanos.set(claimed.wrapping_add(own));
         own
     }
-}
 
-impl Thread {
     #[inline]
     pub(crate) fn phase(&self) -> Phase {
         self.phase.get()
