@@ -149,6 +149,48 @@ fn threads_add_up_in_true_seconds_at_a_frequency_above_the_kernels_tick() {
     assert_share(function(&hotspots, "seventy").self_seconds, 4.0, 70.0);
 }
 
+/// The kernel does the like when one core's tick comes just before the others'.
+#[test]
+fn a_thread_that_takes_far_more_signals_gets_only_its_own_time() {
+    let _turn = alone();
+    let (hotspots, _) = sampled(250, || {
+        thread::scope(|scope| {
+            scope.spawn(|| seventy(4.0));
+            scope.spawn(|| {
+                repeat_for(1.2, || {
+                    thirty_inlined(0.003);
+                    // SAFETY: it has no preconditions.
+                    unsafe { libc::raise(libc::SIGPROF) };
+                });
+            });
+        });
+    });
+    assert_share(function(&hotspots, "seventy").self_seconds, 4.0, 70.0);
+}
+
+#[test]
+fn the_time_of_a_thread_that_blocks_the_signal_goes_to_no_other() {
+    let _turn = alone();
+    let blocking = || {
+        // SAFETY: all zeros is an empty set, and only this thread's mask changes.
+        unsafe {
+            let mut signals = std::mem::zeroed();
+            libc::sigaddset(&raw mut signals, libc::SIGPROF);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &raw const signals, std::ptr::null_mut());
+        }
+        thirty_inlined(4.0);
+    };
+    let (hotspots, report) = sampled(250, || {
+        thread::scope(|scope| {
+            scope.spawn(|| seventy(4.0));
+            scope.spawn(blocking);
+        });
+    });
+    assert_share(hotspots.cpu_seconds, 4.0, 100.0);
+    assert_share(function(&hotspots, "seventy").self_seconds, 4.0, 70.0);
+    assert!(report.to_string().contains("block SIGPROF"));
+}
+
 #[test]
 fn cpu_time_is_true_when_a_run_ends_before_its_first_sample() {
     let _turn = alone();

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "calls the C library")]
 
-use std::mem;
+use std::{fs, mem};
 
 /// User and system time, with that of threads that have exited.
 pub(super) fn of_process() -> Option<[u64; 2]> {
@@ -15,10 +15,20 @@ pub(super) fn of_process() -> Option<[u64; 2]> {
     Some([usage.ru_utime, usage.ru_stime].map(nanos))
 }
 
-/// The time of one of this process's threads, unless it has exited.
-pub(super) fn of_thread(id: i32) -> Option<u64> {
-    // Linux's MAKE_THREAD_CPUCLOCK(id, CPUCLOCK_SCHED), as `pthread_getcpuclockid` computes it.
-    let clock = (!id << 3 | 6) as libc::clockid_t;
+/// The number and time of each of this process's threads.
+pub(crate) fn of_threads() -> Option<impl Iterator<Item = (i32, u64)>> {
+    let entries = fs::read_dir("/proc/self/task").ok()?;
+    let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Some(ids.filter_map(|id| Some((id, read(thread_clock(id))?))))
+}
+
+/// Linux's `MAKE_THREAD_CPUCLOCK(id, CPUCLOCK_SCHED)`, as `pthread_getcpuclockid` computes it.
+pub(crate) fn thread_clock(id: i32) -> libc::clockid_t {
+    (!id << 3 | 6) as libc::clockid_t
+}
+
+/// The clock of a thread that has exited gives nothing.
+pub(crate) fn read(clock: libc::clockid_t) -> Option<u64> {
     // SAFETY: all zeros are a valid `timespec`, and it outlives the call that fills it.
     let time = unsafe {
         let mut time: libc::timespec = mem::zeroed();

@@ -2,7 +2,7 @@
 
 mod cgroup;
 mod claim;
-mod clocks;
+pub(crate) mod clocks;
 mod threads;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! The wait for a core, which the kernel keeps for each thread and forgets when that exits.
 
-use std::{cmp::Reverse, collections::HashMap, fs};
+use std::{cmp::Reverse, collections::HashMap};
 
 use procfs_core::{FromRead, process::Schedstat};
 
@@ -29,10 +29,7 @@ pub(super) struct Rise {
 impl Threads {
     /// Reads the wait of at most `files` threads.
     pub(super) fn rise(&mut self, files: usize) -> Option<Rise> {
-        let entries = fs::read_dir("/proc/self/task").ok()?;
-        let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let running = ids.filter_map(|id| Some((id, clocks::of_thread(id)?)));
-        self.advance(running, files, waited)
+        self.advance(clocks::of_threads()?, files, waited)
     }
 
     /// A thread's clock costs far less to read than its file, and a wait is booked when it ends. So

@@ -1,12 +1,14 @@
-//! CPU hotspots: a timer's signal takes stacks, and a thread adds them up by function and line.
+//! CPU hotspots: timers' signals take stacks, and a thread adds them up by function and line.
 //!
 //! The `pprof` crate samples in the same way, but merges stacks that pass through the same
 //! functions, and so gives all of a function's time to the line of its first sample.
 
 mod libraries;
+mod shares;
 mod signal;
 mod symbols;
 mod tally;
+mod timers;
 
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
@@ -16,9 +18,11 @@ use std::{mem, thread, time::Duration};
 use inferometer_model::report::Report;
 
 use crate::{fork, os};
-use signal::{OwnWork, Timer};
+use shares::Shares;
+use signal::{Catcher, OwnWork};
 use symbols::Symbols;
 use tally::Tally;
+use timers::{ProcessTimer, ThreadTimer};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../hotspots.md")]
@@ -37,10 +41,51 @@ pub(crate) struct Sampler {
 
 /// The time from one start to its stop.
 struct Run {
-    timer: Timer,
+    period: Duration,
+    _timer: ProcessTimer,
+    shares: Shares<ThreadTimer>,
+    catcher: Catcher,
     symbols: Symbols,
-    /// The process's CPU time that is accounted for: shared among samples, or the sampler's own.
-    accounted: Duration,
+}
+
+impl Run {
+    fn start(period: Duration) -> io::Result<Self> {
+        // Without its handler, a timer's signal would end the process.
+        let catcher = Catcher::start()?;
+        Ok(Self {
+            period,
+            _timer: ProcessTimer::start(period)?,
+            shares: Self::shares_from_now(period),
+            catcher,
+            symbols: Symbols::default(),
+        })
+    }
+
+    fn shares_from_now(period: Duration) -> Shares<ThreadTimer> {
+        let start_timer = |thread, period| ThreadTimer::start(thread, period).ok();
+        Shares::new(period, start_timer, &timers::read_clocks())
+    }
+
+    fn add_up(&mut self, tally: &mut Tally) {
+        let own_work = OwnWork::start();
+        let (stacks, lost) = self.catcher.take();
+        let origins = Vec::from_iter(stacks.iter().map(|stack| stack.origin));
+        let seconds = self.shares.share(&timers::read_clocks(), &origins);
+
+        let kept = stacks.len() as f64 / (stacks.len() + lost) as f64;
+        for (stack, seconds) in stacks.iter().zip(seconds) {
+            let Some(seconds) = seconds else { continue };
+            let places = self.symbols.places(&stack.addresses);
+            tally.add(&places, stack.extent, seconds * kept);
+            tally.lose(seconds * (1.0 - kept));
+        }
+        (self.shares).excuse(signal::this_thread(), own_work.seconds());
+    }
+
+    fn forget_the_past(&mut self) {
+        self.catcher.take();
+        self.shares = Self::shares_from_now(self.period);
+    }
 }
 
 /// Only a fork holds it together with another lock.
@@ -50,27 +95,13 @@ pub(crate) fn lock() -> MutexGuard<'static, Sampler> {
 }
 
 impl Sampler {
-    /// The kernel fires the timer at a tick at most, and merges signals that are pending. So a
-    /// sample stands not for one period, but for its share of the CPU time that really passed.
     fn add_up(&mut self) {
-        let (Some(run), Some(tally)) = (&mut self.run, &mut self.tally) else {
-            return;
-        };
-        let own_work = OwnWork::start();
-        let (stacks, lost) = run.timer.take();
-        if !stacks.is_empty() {
-            let passed = signal::process_time().saturating_sub(run.accounted);
-            run.accounted += passed;
-            let each = passed.as_secs_f64() / (stacks.len() + lost) as f64;
-            for stack in &stacks {
-                tally.add(&run.symbols.places(&stack.addresses), stack.extent, each);
-            }
-            tally.lose(each * lost as f64);
+        if let (Some(run), Some(tally)) = (&mut self.run, &mut self.tally) {
+            run.add_up(tally);
         }
-        run.accounted += own_work.time();
     }
 
-    /// A forked child has neither the timer nor the thread.
+    /// A forked child has neither the timers nor the thread.
     pub(crate) fn forget_parent(&mut self) {
         signal::forget_parent();
         mem::forget((self.run.take(), self.tally.take()));
@@ -102,13 +133,8 @@ pub fn start_sampling(hertz: u32) -> io::Result<()> {
     sampler.runs_started += 1;
     let number = sampler.runs_started;
     os::spawn("inferometer-cpu", move || add_up_during(number))?;
-    let timer = Timer::start(Duration::from_secs(1) / hertz)?;
+    sampler.run = Some(Run::start(Duration::from_secs(1) / hertz)?);
     sampler.tally.get_or_insert_default();
-    sampler.run = Some(Run {
-        timer,
-        symbols: Symbols::default(),
-        accounted: signal::process_time(),
-    });
     Ok(())
 }
 
@@ -130,9 +156,7 @@ pub fn stop_sampling() {
     let mut sampler = lock();
     sampler.add_up();
     if let (Some(run), Some(tally)) = (sampler.run.take(), &mut sampler.tally) {
-        drop(run.timer);
-        let since_last_sample = signal::process_time().saturating_sub(run.accounted);
-        tally.pass(since_last_sample.as_secs_f64());
+        tally.pass(run.shares.finish(&timers::read_clocks()));
     }
 }
 
@@ -149,8 +173,7 @@ pub(crate) fn added_to(mut report: Report) -> Report {
 pub(crate) fn reset() {
     let mut sampler = lock();
     sampler.tally = sampler.run.as_mut().map(|run| {
-        run.timer.take();
-        run.accounted = signal::process_time();
+        run.forget_the_past();
         Tally::default()
     });
 }

@@ -1,16 +1,17 @@
-//! The CPU timer and its signal's handler, which allocates nothing and takes no lock of ours.
+//! The handler of the timers' signal, which allocates nothing and takes no lock of ours.
 
 #![allow(unsafe_code, reason = "handles a signal")]
 
 use std::ffi::{c_int, c_void};
 use std::io::{self, ErrorKind};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst};
-use std::{iter, mem, ops::Range, ptr, time::Duration};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use std::{iter, mem, ops::Range, ptr};
 
 use arrayvec::ArrayVec;
 use crossbeam_queue::ArrayQueue;
 
-use super::libraries;
+use super::shares::Origin;
+use super::{libraries, timers};
 
 pub(super) const MAX_DEPTH: usize = 128;
 const MAX_WAITING: usize = 4096;
@@ -28,6 +29,7 @@ pub(super) struct Stack {
     /// Innermost first. Each points past the start of its instruction, as a return address does.
     pub(super) addresses: ArrayVec<usize, MAX_DEPTH>,
     pub(super) extent: Extent,
+    pub(super) origin: Origin,
 }
 
 /// What the handler uses. It is never freed, since a handler may still run after a stop.
@@ -40,8 +42,8 @@ struct Inbox {
 static INBOX: AtomicPtr<Inbox> = AtomicPtr::new(ptr::null_mut());
 static ON: AtomicBool = AtomicBool::new(false);
 /// The thread that is doing [`OwnWork`], or 0.
-static EXEMPT: AtomicUsize = AtomicUsize::new(0);
-static OWN_THREAD: AtomicUsize = AtomicUsize::new(0);
+static EXEMPT: AtomicI32 = AtomicI32::new(0);
+static OWN_THREAD: AtomicI32 = AtomicI32::new(0);
 
 impl Inbox {
     fn get() -> Option<&'static Self> {
@@ -70,10 +72,11 @@ impl Inbox {
         Ok(inbox)
     }
 
-    fn sample(&self, interrupted: usize) {
+    fn sample(&self, interrupted: usize, origin: Origin) {
         let mut stack = Stack {
             addresses: ArrayVec::from_iter([interrupted + 1]),
             extent: Extent::NoCallers,
+            origin,
         };
         if !(self.not_unwound.iter()).any(|code| code.contains(&interrupted)) {
             stack.extent = Extent::Whole;
@@ -97,13 +100,16 @@ impl Inbox {
     }
 }
 
-extern "C" fn handle(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-    let ours = [EXEMPT.load(SeqCst), OWN_THREAD.load(SeqCst)].contains(&this_thread());
+extern "C" fn handle(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let thread = this_thread();
+    let ours = [EXEMPT.load(SeqCst), OWN_THREAD.load(SeqCst)].contains(&thread);
     let wanted = ON.load(SeqCst) && !ours;
-    let Some(inbox) = Inbox::get().filter(|_| wanted && !context.is_null()) else {
+    let Some(inbox) = Inbox::get().filter(|_| wanted && !info.is_null() && !context.is_null())
+    else {
         return;
     };
-    // SAFETY: with `SA_SIGINFO` the last argument is the thread's context, and `errno` is its own.
+    // SAFETY: with `SA_SIGINFO` the arguments are the signal's details and the thread's context,
+    // and `errno` is the thread's own.
     unsafe {
         let registers = &(*context.cast::<libc::ucontext_t>()).uc_mcontext;
         #[cfg(target_arch = "x86_64")]
@@ -111,7 +117,14 @@ extern "C" fn handle(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
         #[cfg(target_arch = "aarch64")]
         let interrupted = registers.pc;
         let errno = *libc::__errno_location();
-        inbox.sample(interrupted as usize);
+        let by_own_timer = (*info).si_code == libc::SI_TIMER;
+        inbox.sample(
+            interrupted as usize,
+            Origin {
+                thread,
+                by_own_timer,
+            },
+        );
         *libc::__errno_location() = errno;
     }
 }
@@ -135,18 +148,17 @@ fn install_handler() -> io::Result<()> {
 }
 
 /// Takes stacks until it is dropped. There is one at a time.
-pub(super) struct Timer(&'static Inbox);
+pub(super) struct Catcher(&'static Inbox);
 
-impl Timer {
-    pub(super) fn start(period: Duration) -> io::Result<Self> {
+impl Catcher {
+    pub(super) fn start() -> io::Result<Self> {
         let inbox = Inbox::open()?;
         install_handler()?;
-        let timer = Self(inbox);
-        timer.take();
+        let catcher = Self(inbox);
+        catcher.take();
         OWN_THREAD.store(0, SeqCst);
         ON.store(true, SeqCst);
-        set_period(period)?;
-        Ok(timer)
+        Ok(catcher)
     }
 
     /// The stacks since the last call, and the number that found no room.
@@ -157,38 +169,24 @@ impl Timer {
     }
 }
 
-impl Drop for Timer {
+impl Drop for Catcher {
     fn drop(&mut self) {
         ON.store(false, SeqCst);
-        let _ = set_period(Duration::ZERO);
     }
-}
-
-fn set_period(period: Duration) -> io::Result<()> {
-    let period = libc::timeval {
-        tv_sec: period.as_secs() as _,
-        tv_usec: period.subsec_micros().into(),
-    };
-    let timer = libc::itimerval {
-        it_interval: period,
-        it_value: period,
-    };
-    // SAFETY: it only reads `timer`.
-    check(unsafe { libc::setitimer(libc::ITIMER_PROF, &raw const timer, ptr::null_mut()) })
 }
 
 /// While it lives, its thread is not sampled. That keeps the sampler out of its own report, and
 /// keeps a handler from waiting for a `pop` that it interrupted.
-pub(super) struct OwnWork(Duration);
+pub(super) struct OwnWork(f64);
 
 impl OwnWork {
     pub(super) fn start() -> Self {
         EXEMPT.store(this_thread(), SeqCst);
-        Self(read(libc::CLOCK_THREAD_CPUTIME_ID))
+        Self(timers::this_threads_time())
     }
 
-    pub(super) fn time(self) -> Duration {
-        read(libc::CLOCK_THREAD_CPUTIME_ID).saturating_sub(self.0)
+    pub(super) fn seconds(self) -> f64 {
+        timers::this_threads_time() - self.0
     }
 }
 
@@ -216,26 +214,12 @@ pub(super) fn discard_on_this_thread() {
     }
 }
 
-pub(super) fn process_time() -> Duration {
-    read(libc::CLOCK_PROCESS_CPUTIME_ID)
+pub(super) fn this_thread() -> i32 {
+    // SAFETY: it has no preconditions, and is async-signal-safe. glibc wraps it only from 2.30 on.
+    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
 }
 
-fn read(clock: libc::clockid_t) -> Duration {
-    // SAFETY: all zeros is a valid time, and the call only writes to it.
-    let time = unsafe {
-        let mut time: libc::timespec = mem::zeroed();
-        libc::clock_gettime(clock, &raw mut time);
-        time
-    };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-fn this_thread() -> usize {
-    // SAFETY: it has no preconditions, and is async-signal-safe.
-    unsafe { libc::pthread_self() as usize }
-}
-
-fn check(status: c_int) -> io::Result<()> {
+pub(super) fn check(status: c_int) -> io::Result<()> {
     if status == 0 {
         return Ok(());
     }

@@ -25,6 +25,7 @@ pub(super) struct Tally {
     without_line: f64,
     too_deep: f64,
     lost: f64,
+    unsampled: f64,
 }
 
 impl Tally {
@@ -51,6 +52,7 @@ impl Tally {
     /// Counts time in which no sample fell.
     pub(super) fn pass(&mut self, seconds: f64) {
         self.seconds += seconds;
+        self.unsampled += seconds;
     }
 
     pub(super) fn lose(&mut self, seconds: f64) {
@@ -85,6 +87,11 @@ impl Tally {
                 self.lost,
                 "is in no row, since samples came faster than they were added up. Choose a lower \
                  frequency.",
+            ),
+            (
+                self.unsampled,
+                "is in no row, since no sample fell in it. Sample for longer, and see that busy \
+                 threads do not block SIGPROF.",
             ),
         ];
         let gaps = gaps.map(|(seconds, what)| (seconds / self.seconds, what));
