@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,8 @@ CRATE = Path(__file__).parents[2] / "crates/capture"
 CLIENTS = Path(__file__).with_name("c_clients")
 LIBRARY = "libinferometer_capture.so"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
-SANITIZED = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# Where the kernel randomises 32 bits of an address, GCC 12's ASan may crash a program that is PIE.
+SANITIZED = ["-g", "-no-pie", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 OPS = "inferometer_op_duration_seconds_count"
 SELF = "inferometer_op_self_seconds_total"
 STEPS = "inferometer_step_duration_seconds_count"
@@ -182,8 +184,11 @@ def test_two_recorders_in_a_process_count_its_cpu_time_once_and_a_forked_childs_
     # Each copy has a recorder of its own, as a Rust or Python program has beside the library's.
     copies = [shutil.copy(on_path(LIBRARY), tmp_path / name) for name in ("a.so", "b.so")]
     exporter = Serve(own_launcher)
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     run(exporter, sys.executable, "-W", "ignore", "-c", TWO_RECORDERS, *copies)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    used = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     times = re.findall(
         r"^inferometer_host_cpu_time_seconds_total.* (\S+)$", exporter.metrics(), re.M
     )
-    assert 0.95 < sum(map(float, times)) < 1.4
+    assert 0.95 < sum(map(float, times)) < used

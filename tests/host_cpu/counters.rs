@@ -1,7 +1,7 @@
 //! The CPU's own counters under `run` and in `doctor`, with `pmu.c` in place of a PMU.
 
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command};
 use std::time::{Duration, Instant};
 use std::{env, fs, sync::LazyLock, thread};
 
@@ -64,18 +64,30 @@ fn work() {
     while !recorder::flush() {}
 }
 
+/// The most CPU time that the last line of a shell's `times` stands for, as in `0m0.39s 0m0.01s`.
+fn childrens_seconds(printed: &str) -> f64 {
+    const TICK: f64 = 0.01;
+    let rounded_up = |time: &str| {
+        let (minutes, seconds) = time.trim_end_matches('s').split_once('m').unwrap();
+        60.0 * minutes.parse::<f64>().unwrap() + seconds.parse::<f64>().unwrap() + TICK
+    };
+    let times = printed.lines().last().unwrap().split(' ');
+    times.map(rounded_up).sum()
+}
+
 #[test]
 fn a_programs_children_and_their_threads_are_counted_where_that_is_permitted() {
     if env::var_os("WORKER").is_some() {
         return work();
     }
     let exporter = Serve::start(&[], &[]);
-    let script = r#""$0" --exact "$1" & "$0" --exact "$1"; wait; exit 7"#;
+    let script = r#""$0" --exact "$1" & "$0" --exact "$1"; wait; times; exit 7"#;
     let mut run = command(&exporter, "user", &["run", "/bin/sh", "-c", script]);
     run.arg(env::current_exe().unwrap());
     run.arg(thread::current().name().unwrap());
-    let status = run.env("WORKER", "1").stdout(Stdio::null()).status();
-    assert_eq!(status.unwrap().code(), Some(7));
+    let output = run.env("WORKER", "1").output().unwrap();
+    assert_eq!(output.status.code(), Some(7));
+    let most = childrens_seconds(&String::from_utf8(output.stdout).unwrap());
 
     let cycles = r#"inferometer_host_cpu_events_total{cpu_event="cycles",cpu_mode="user""#;
     let least = may_count().then_some(0.38e9);
@@ -85,8 +97,8 @@ fn a_programs_children_and_their_threads_are_counted_where_that_is_permitted() {
         scraper::value(&page, &start).unwrap()
     };
     assert!(
-        (0.39..0.8).contains(&(time("user") + time("system"))),
-        "{page}"
+        (0.39..most).contains(&(time("user") + time("system"))),
+        "the shell says at most {most} s:\n{page}"
     );
     assert_eq!(page.contains(r#"cpu_event="instructions""#), may_count());
     assert!(!page.contains(r#"cpu_event="cache_misses""#));

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -157,11 +158,16 @@ def test_a_slow_step_arrives_as_a_trace_with_its_ops(exporter):
     assert (slow["phase"], slow["batch_size"], slow["top_op"]) == ("decode", 2, "stall")
 
 
+def childrens_cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def test_under_run_nothing_counts_twice_and_captured_work_has_the_steps_phase(exporter):
     pytest.importorskip("nvtx")
-    done = exporter.run(
+    before = childrens_cpu_seconds()
+    exporter.run(
         """
-        import time
         import inferometer, nvtx
 
         inferometer.start()
@@ -169,14 +175,15 @@ def test_under_run_nothing_counts_twice_and_captured_work_has_the_steps_phase(ex
             with inferometer.step("decode", 4), inferometer.span("ours"), nvtx.annotate("theirs"):
                 sum(range(10**7))
         with nvtx.annotate("theirs"):
-            print(time.process_time())
+            pass
         """,
         under=["inferometer", "run", "--"],
     )
     assert exporter.calls("ours") == exporter.calls("theirs", phase="decode") == 3
     assert exporter.calls("theirs", phase="none") == 1
     assert exporter.total("inferometer_step_duration_seconds_count") == 3
-    assert 0 < exporter.total("inferometer_host_cpu_time_seconds_total") < 1.2 * float(done.stdout)
+    used = childrens_cpu_seconds() - before
+    assert 0 < exporter.total("inferometer_host_cpu_time_seconds_total") < used
 
 
 def test_under_run_cpu_time_goes_with_the_programs_own_model_and_into_its_report(exporter):

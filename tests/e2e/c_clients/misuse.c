@@ -105,7 +105,7 @@ int main(void) {
     inferometer_op_t in_child = op("child");
     work across = begin("across");
     // AddressSanitizer's allocator may stay locked in a child if the sender is using it.
-    assert(inferometer_flush());
+    while (!inferometer_flush()) {}
     nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL);
     pid_t child = fork();
     if (child == 0) {
