@@ -6,7 +6,7 @@
 //! ```
 
 use std::error::Error;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use inferometer_recorder::{self as recorder, EventType, Gpu, Op, Phase, RequestKind, Step};
@@ -47,8 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             slow_steps += u64::from(is_slow);
         }
         request.finish();
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        println!("book {} {calls} {tokens} {slow_steps}", now.as_secs_f64());
+        println!("book {calls} {tokens} {slow_steps}");
     };
     // A thread for each request, as the recorder must hand the cells of one on to the next.
     // There is at least one, though starting on a busy machine may take all of a short life.

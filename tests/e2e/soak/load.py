@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import random
 import re
 import socket
 import sys
@@ -13,13 +12,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from random import Random
 
 from exporters import Serve
 from programs import Launcher, Program, free_address, get, open_url
 from senders import US, Span
 
 from . import audit, backend
-from .verdict import EVENT_TYPES, Evidence, Kill, Usage
+from .verdict import EVENT_TYPES, Evidence, Kill, Usage, slow_steps_settled
 from .workers import Worker
 
 MAX_SERIES = 2000
@@ -58,6 +58,8 @@ class Soak:
         self._stop = threading.Event()
 
     def run(self) -> Evidence:
+        # A second early, so that the steady worker is measured only while it lives.
+        end = time.monotonic() + self._seconds - 1
         steady = self._worker("the steady worker", "steady", self._seconds)
         loads: list[Callable[[], None]] = [
             partial(self._send_spans, "gRPC spans", "grpc"),
@@ -78,8 +80,7 @@ class Soak:
             try:
                 for load in running:
                     load.add_done_callback(lambda _: self._stop.set())
-                # A second early, so that the steady worker is measured only while it lives.
-                self._stop.wait(self._seconds - 1)
+                self._stop.wait(end - time.monotonic())
             finally:
                 self._stop.set()
         for load in running:
@@ -96,7 +97,8 @@ class Soak:
             time.sleep(1)
             self._scrape()
             self._found.stored = backend.stored(self._journal)
-            if self._found.stored >= self._found.audit.of("calls"):
+            has_traces = slow_steps_settled(self._found) >= self._found.slow_steps
+            if has_traces and self._found.stored >= self._found.audit.of("calls"):
                 return
 
     def _every(self, seconds: float) -> Iterator[int]:
@@ -114,6 +116,7 @@ class Soak:
         """A new service each second. Every other one has been there before, and has expired."""
         good = {"inferometer.event_type": EVENT_TYPES[sender]}
         bad = Span("bad", US, {"inferometer.clock": "sundial"})
+        random = Random(sender)
         for turn in self._every(1):
             service = turn % (4 * TTL) if turn % 2 else turn
             spans = [
@@ -149,6 +152,7 @@ class Soak:
             self._found.slow_steps += totals.slow_steps
 
     def _let_workers_exit(self) -> None:
+        random = Random("exits")
         for turn in self._every(0):
             seconds = random.uniform(0.1, 3)
             worker = self._worker("workers that exit", "exiting", seconds, f"-{turn}")
@@ -157,13 +161,15 @@ class Soak:
 
     def _kill_workers(self) -> None:
         """One at a time, so that each is held to its own book."""
+        random = Random("kills")
         for _ in self._every(0):
             worker = self._worker("killed workers", "killed", 60)
             worker.program.wait_for("a first request", worker.book)
             time.sleep(random.uniform(1.5, 3.5))
             least, most = worker.kill()
-            # For a batch that was on its way.
-            time.sleep(0.5)
+            # For a batch that was on its way. A pause of the machine uses up only one of these.
+            for _ in range(50):
+                time.sleep(0.01)
             counted = self._scrape()[EVENT_TYPES["killed workers"]]
             earlier = sum(kill.counted for kill in self._found.kills)
             self._found.kills.append(Kill(counted - earlier, least, most))
@@ -218,7 +224,7 @@ class Soak:
 
     def _poll_live_page(self) -> None:
         """As the page does, for someone who now and then picks another service."""
-        root, shown = f"http://{self._exporter.address}", ""
+        root, shown, random = f"http://{self._exporter.address}", "", Random("page")
         for turn in self._every(1):
             services = json.loads(get(f"{root}/live/data?{shown}"))["services"]
             if services and turn % 10 == 0:

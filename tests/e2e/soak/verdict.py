@@ -124,13 +124,18 @@ def _counted(evidence: Evidence) -> list[Check]:
     ]
 
 
-def _pushed(evidence: Evidence) -> list[Check]:
-    calls = {**evidence.calls, "killed workers": sum(kill.counted for kill in evidence.kills)}
-    traced = evidence.stored[SLOW_STEPS]
+def slow_steps_settled(evidence: Evidence) -> int:
+    """Those at the back end, and those reported as dropped."""
     drops = evidence.audit.of("dropped").items()
     dropped = sum(count for reason, count in drops if reason.startswith("slow_step_"))
+    return evidence.stored[SLOW_STEPS] + dropped
+
+
+def _pushed(evidence: Evidence) -> list[Check]:
+    calls = {**evidence.calls, "killed workers": sum(kill.counted for kill in evidence.kills)}
+    traced, settled = evidence.stored[SLOW_STEPS], slow_steps_settled(evidence)
     # A trace counts as dropped too if the back end is killed between storing it and saying so.
-    twice = traced + dropped - evidence.slow_steps
+    twice = settled - evidence.slow_steps
     return [
         *(
             _equal(f"pushed: {sender}", sent, evidence.stored[EVENT_TYPES[sender]])
@@ -139,7 +144,7 @@ def _pushed(evidence: Evidence) -> list[Check]:
         Check(
             "pushed or reported dropped: slow steps",
             0 <= twice <= evidence.deeds["kills of the back end"],
-            f"{traced:,} + {dropped:,} of {evidence.slow_steps:,}",
+            f"{traced:,} + {settled - traced:,} of {evidence.slow_steps:,}",
         ),
     ]
 

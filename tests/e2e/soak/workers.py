@@ -1,12 +1,12 @@
 """Runs crates/recorder/examples/soak_worker.rs, and reads its book."""
 
-import time
 from typing import NamedTuple
 
 from programs import Launcher
 
-# A recorder sends each second. The rest is for a busy machine to run it and the exporter.
-LAST_SECOND = 1.25
+# A recorder sends each second, which is ten requests, and has two more to do it in. By the clock,
+# a pause of the whole machine would count as time in which it could have sent.
+UNSENT_REQUESTS = 12
 # The ring behind slow-step traces takes its memory as it first fills, which is no leak.
 RING_EVENTS = 262_144
 
@@ -14,7 +14,6 @@ RING_EVENTS = 262_144
 class Entry(NamedTuple):
     """A worker's totals at the end of a request."""
 
-    time: float
     calls: int
     tokens: int
     slow_steps: int
@@ -30,8 +29,7 @@ class Worker:
 
     def book(self) -> list[Entry]:
         lines = (line.split() for line in self.program.log().splitlines())
-        entries = (words[1:] for words in lines if words[0] == "book")
-        return [Entry(float(at), *map(int, totals)) for at, *totals in entries]
+        return [Entry(*map(int, words[1:])) for words in lines if words[0] == "book"]
 
     def finish(self) -> Entry:
         assert self.program.wait() == 0, self.program.log()[-1000:]
@@ -39,9 +37,8 @@ class Worker:
 
     def kill(self) -> tuple[int, int]:
         """The least and the most calls that it can have sent."""
-        killed = time.time()
         self.program.kill()
         book = self.book()
-        due = [entry.calls for entry in book if entry.time < killed - LAST_SECOND]
+        due = [entry.calls for entry in book[:-UNSENT_REQUESTS]]
         # The request under way is not in the book, and is as large as the first.
         return max(due, default=0), book[-1].calls + book[0].calls
