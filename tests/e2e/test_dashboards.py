@@ -6,6 +6,7 @@ import math
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from fleet import (
@@ -55,9 +56,16 @@ def has_data(view, title):
     return all(view.queries(title))
 
 
+def kernel_counts_throttling():
+    """A container may see no cgroup, or one of version 2 without the CPU controller."""
+    files = [Path("/sys/fs/cgroup", folder, "cpu.stat") for folder in ("", "cpu")]
+    return any(file.exists() and "throttled" in file.read_text() for file in files)
+
+
 def unfed(view):
     has_rules = isinstance(view.backend, FleetPrometheus)
-    return set() if has_rules else NEED_RULES
+    needs_cgroup = set() if kernel_counts_throttling() else {"CPU throttling"}
+    return needs_cgroup if has_rules else needs_cgroup | NEED_RULES
 
 
 def titles(dashboard):
@@ -159,7 +167,7 @@ def test_request_spans_alone_fill_the_latency_dashboard(view):
         "Wait for a core",
         "CPU throttling",
         "Threads at a whole core",
-    }
+    } - unfed(view)
     assert all("recorder" in json.dumps(PANELS[title]["fieldConfig"]) for title in empty)
 
     # Beside the demo, which has inter-token latency.

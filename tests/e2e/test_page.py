@@ -57,6 +57,16 @@ def open_live(page: Page, serve: Serve) -> None:
     expect(page.locator("#state")).to_have_text("live")
 
 
+def set_hidden(page: Page, hidden: bool) -> None:
+    page.evaluate(
+        """value => {
+            Object.defineProperty(document, "hidden", { value, configurable: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+        }""",
+        hidden,
+    )
+
+
 def op(name: str, duration: int, **attributes: str | int) -> Span:
     return Span(name, duration, {f"inferometer.{key}": value for key, value in attributes.items()})
 
@@ -175,18 +185,9 @@ def test_a_restart_gives_a_gap_and_a_notice_and_the_page_goes_on(page, serve):
 
 
 def test_a_hidden_tab_asks_for_nothing(page, serve):
-    def set_hidden(hidden: bool) -> None:
-        page.evaluate(
-            """value => {
-                Object.defineProperty(document, "hidden", { value, configurable: true });
-                document.dispatchEvent(new Event("visibilitychange"));
-            }""",
-            hidden,
-        )
-
     send(serve, "chat", vllm_request())
     open_live(page, serve)
-    set_hidden(True)
+    set_hidden(page, True)
     page.wait_for_timeout(500)
     asked: list[str] = []
     page.on("request", lambda request: asked.append(request.url))
@@ -194,7 +195,7 @@ def test_a_hidden_tab_asks_for_nothing(page, serve):
     assert asked == []
 
     with page.expect_response("**/live/data?*"):
-        set_hidden(False)
+        set_hidden(page, False)
 
 
 def test_it_works_below_a_prefix(page, serve):
@@ -208,6 +209,8 @@ def test_it_works_below_a_prefix(page, serve):
     send(serve, "chat", op("gemm", MS))
     page.goto(f"http://{serve.address}/node/7/")
     expect(cells(page, "ops").first).to_have_text("gemm")
+    # Without the proxy a further poll would get a 404, which Chromium logs as an error.
+    set_hidden(page, True)
     page.unroute_all(behavior="ignoreErrors")
     assert [url for url in asked if "/node/7/" not in url] == []
 
