@@ -10,13 +10,7 @@ use inferometer_recorder::{
 use serde_json::{Value, json};
 
 fn report(path: &Path) -> Value {
-    let output = binary::inferometer(&["report", "--format=json"])
-        .arg(path)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let mut output: Value = serde_json::from_slice(&output.stdout).unwrap();
-    output["reports"][0].take()
+    binary::json(binary::inferometer(&["report", "--format=json"]).arg(path))["reports"][0].take()
 }
 
 /// Keeps 13 digits: the recorder divides bytes by nanoseconds, and the model by seconds.

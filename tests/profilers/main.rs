@@ -1,11 +1,13 @@
 //! The files of NVIDIA's and AMD's profilers, given to `inferometer report`.
 
+#[path = "../binary/mod.rs"]
+mod binary;
 mod nsight;
 mod rocprof_csv;
 mod rocprof_json;
 
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Command;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -18,17 +20,14 @@ fn folder(files: &[(&str, &str)]) -> TempDir {
     folder
 }
 
-fn run(path: impl AsRef<Path>) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_inferometer"));
+fn report(path: &Path) -> Command {
+    let mut command = binary::inferometer(&["report", "--format", "json"]);
+    command.arg(path);
     command
-        .args(["report", "--format", "json"])
-        .arg(path.as_ref())
-        .output()
-        .unwrap()
 }
 
 fn refusal(path: impl AsRef<Path>) -> String {
-    let output = run(path);
+    let output = report(path.as_ref()).output().unwrap();
     assert!(!output.status.success() && output.stdout.is_empty());
     String::from_utf8(output.stderr).unwrap()
 }
@@ -38,13 +37,7 @@ struct Report(Value);
 
 impl Report {
     fn of(path: impl AsRef<Path>) -> Self {
-        let output = run(path);
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        Self(serde_json::from_slice::<Value>(&output.stdout).unwrap()["reports"][0].take())
+        Self(binary::json(&mut report(path.as_ref()))["reports"][0].take())
     }
 
     /// Some fields of each row of a table, as sorted lines. An absent field is a dash.

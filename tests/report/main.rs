@@ -37,5 +37,5 @@ fn error(command: &mut Command) -> String {
 }
 
 fn json(command: &mut Command) -> serde_json::Value {
-    serde_json::from_str(&output(command.args(["--format", "json"]))).unwrap()
+    binary::json(command.args(["--format", "json"]))
 }
