@@ -91,8 +91,8 @@ fn tokens_and_headers_are_sent_from_flags_files_and_the_variable() {
     let token = file("token", "\u{feff}Bearer from-file\r\n");
     let headers = format!("@{}", file("headers", "Authorization: Key k=1\r\n\r\n"));
     let variables = [
-        ("INFEROMETER_BEARER_TOKEN", "from-variable"),
-        ("INFEROMETER_PASSWORD", "b"),
+        ("INFEROMETER_QUERY_TOKEN", "from-variable"),
+        ("INFEROMETER_QUERY_PASSWORD", "b"),
     ];
     for (flags, sent) in [
         (&[][..], "Bearer from-variable"),
@@ -135,7 +135,7 @@ fn no_message_repeats_a_secret() {
         (&["--header", "hunter22"], "", "Name: value"),
         (&["--header", "X-Key: hunter22"], "", "has expired"),
     ] {
-        let message = refusal(&url, flags, &[("INFEROMETER_BEARER_TOKEN", token)]);
+        let message = refusal(&url, flags, &[("INFEROMETER_QUERY_TOKEN", token)]);
         assert!(
             message.contains(said) && !message.contains("hunter22"),
             "{message}"
@@ -181,6 +181,20 @@ fn flags_for_a_server_are_refused_beside_files() {
         "--base-version=1",
     ] {
         let message = binary::refusal(&mut binary::inferometer(&["explain", "a", "b", flag]));
-        assert!(message.contains("cannot be used with"), "{message}");
+        let (name, _) = flag.split_once('=').unwrap();
+        let error = message.lines().next().unwrap();
+        assert!(
+            error.contains("cannot be used with") && error.contains(name),
+            "{message}"
+        );
     }
+}
+
+#[test]
+fn flags_for_a_server_ask_for_one() {
+    let message = binary::refusal(&mut binary::inferometer(&["explain", "--window=5m"]));
+    assert!(
+        message.contains("not provided:\n  --prometheus <URL>"),
+        "{message}"
+    );
 }

@@ -13,9 +13,10 @@ use reqwest::{StatusCode, Url};
 use super::running::Failure;
 use crate::client::{Client, FetchError, PemFile, Shown, Tls, TlsFiles};
 
-const PASSWORD_VARIABLE: &str = "INFEROMETER_PASSWORD";
-/// Not INFEROMETER_TOKEN, which is the exporter's and no business of another server.
-const TOKEN_VARIABLE: &str = "INFEROMETER_BEARER_TOKEN";
+// These go to whichever server a command queries: an exporter's metrics port, or a Prometheus.
+// INFEROMETER_TOKEN lets recorders send to an exporter, and is no business of those.
+const PASSWORD_VARIABLE: &str = "INFEROMETER_QUERY_PASSWORD";
+const TOKEN_VARIABLE: &str = "INFEROMETER_QUERY_TOKEN";
 const MAX_SECRET_BYTES: u64 = 64 << 10;
 /// To hide shorter text would garble a message, and thereby give the text away.
 const MIN_HIDDEN_BYTES: usize = 6;
@@ -23,7 +24,7 @@ const MIN_HIDDEN_BYTES: usize = 6;
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "For a URL")]
 pub(super) struct ConnectFlags {
-    /// The name for basic auth; the password is in INFEROMETER_PASSWORD or --password-file
+    /// The name for basic auth; the password is in INFEROMETER_QUERY_PASSWORD or --password-file
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
 
@@ -31,7 +32,7 @@ pub(super) struct ConnectFlags {
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
 
-    /// A file with a bearer token, in place of INFEROMETER_BEARER_TOKEN
+    /// A file with a bearer token, in place of INFEROMETER_QUERY_TOKEN
     #[arg(long, value_name = "FILE", conflicts_with = "user")]
     bearer_token_file: Option<PathBuf>,
 
@@ -279,8 +280,8 @@ impl Server {
             }
             FetchError::Status(StatusCode::UNAUTHORIZED) if self.has_token => "check the token",
             FetchError::Status(StatusCode::UNAUTHORIZED) => {
-                "give --user, and the password in INFEROMETER_PASSWORD or --password-file; \
-                 or --bearer-token-file or --header"
+                "give --user, and the password in INFEROMETER_QUERY_PASSWORD or \
+                 --password-file; or --bearer-token-file or --header"
             }
             FetchError::Status(StatusCode::FORBIDDEN) => "check what the credentials may read",
             FetchError::Status(StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) => {

@@ -121,7 +121,7 @@ fn a_password_comes_from_the_environment_a_file_or_the_url_and_is_never_shown() 
     );
     let url = serve.address.to_string();
 
-    output(report(&[&url, "--user", "ada"]).env("INFEROMETER_PASSWORD", "p@ss/word"));
+    output(report(&[&url, "--user", "ada"]).env("INFEROMETER_QUERY_PASSWORD", "p@ss/word"));
     output(&mut report(&[
         &url,
         "--user",
@@ -144,7 +144,7 @@ fn a_password_comes_from_the_environment_a_file_or_the_url_and_is_never_shown() 
             &[&url, "--user", "ada:hunter2"],
             "--user takes the name alone",
         ),
-        (&[&url, "--user", "ada"], "INFEROMETER_PASSWORD"),
+        (&[&url, "--user", "ada"], "INFEROMETER_QUERY_PASSWORD"),
         (
             &[&url, "--user", "ada", "--password-file", "hunter2"],
             "--password-file: No such file",

@@ -10,6 +10,7 @@ use crate::client::{FetchError, Shown};
 use crate::explain::prometheus::{self, Answer, Form, Moment, Question, Selector};
 use crate::explain::side::Side;
 
+const HEADING: &str = "For two windows or versions in Prometheus";
 const DEFAULT_PORT: u16 = 9090;
 const MAX_MESSAGE_CHARS: usize = 500;
 /// The ends of a URL that was copied from a browser or from another client's settings.
@@ -24,63 +25,52 @@ const ROUTES: [&str; 7] = [
 ];
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "For two windows or versions in Prometheus")]
+#[command(next_help_heading = HEADING, mut_args(only_with_a_server))]
 pub(super) struct PrometheusFlags {
     /// A server with Prometheus's query API, in place of BASE and CURRENT
-    #[arg(long, value_name = "URL", conflicts_with_all = ["base", "current"])]
+    #[arg(long, value_name = "URL")]
     prometheus: Option<String>,
 
     /// The model to compare, where the service has several
-    #[arg(
-        long,
-        value_name = "NAME",
-        requires = "prometheus",
-        conflicts_with = "base"
-    )]
+    #[arg(long, value_name = "NAME")]
     model: Option<String>,
 
     /// Only series that match, as in cluster=eu or 'k8s_pod_name=~"chat-.*"'; may be repeated
     #[arg(long = "match", value_name = "MATCHER", value_parser = Selector::parse)]
-    #[arg(requires = "prometheus", conflicts_with = "base")]
     matchers: Vec<Selector>,
 
     /// The length of both windows [default: 5m, against 30m]
     #[arg(long, value_name = "DURATION", value_parser = prometheus::length)]
-    #[arg(requires = "prometheus", conflicts_with = "base")]
     window: Option<i64>,
 
     /// Another length for the base window
     #[arg(long, value_name = "DURATION", value_parser = prometheus::length)]
-    #[arg(requires = "prometheus", conflicts_with = "base")]
     base_window: Option<i64>,
 
     /// When the current window ends: 1h (ago), 2026-03-01T14:00:00Z or Unix time [default: now]
     #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
-    #[arg(requires = "prometheus", conflicts_with = "base")]
     current_end: Option<Moment>,
 
     /// When the base window ends [default: two windows before --current-end; for versions, with it]
     #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
-    #[arg(requires = "prometheus", conflicts_with = "base")]
     base_end: Option<Moment>,
 
     /// The service_version that is the base [default: all but --current-version]
-    #[arg(
-        long,
-        value_name = "VERSION",
-        requires = "prometheus",
-        conflicts_with = "base"
-    )]
+    #[arg(long, value_name = "VERSION")]
     base_version: Option<String>,
 
     /// The service_version that is set against it [default: all but --base-version]
-    #[arg(
-        long,
-        value_name = "VERSION",
-        requires = "prometheus",
-        conflicts_with = "base"
-    )]
+    #[arg(long, value_name = "VERSION")]
     current_version: Option<String>,
+}
+
+/// A clap group could say this, but its error lists all its flags and not the one that was given.
+fn only_with_a_server(flag: clap::Arg) -> clap::Arg {
+    match flag.get_help_heading() {
+        Some(HEADING) if flag.get_id() == "prometheus" => flag.conflicts_with("base"),
+        Some(HEADING) => flag.requires("prometheus").conflicts_with("base"),
+        _ => flag,
+    }
 }
 
 impl PrometheusFlags {
