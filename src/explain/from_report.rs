@@ -1,12 +1,16 @@
 //! Makes a side of a report, so that a trace and its saved report are explained alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use inferometer_model::report::{GpuRow, OpLabels, OpRow, Report, Summary};
+use inferometer_model::report::{GpuRow, OpLabels, OpRow, Report, StepRow, Summary};
 use inferometer_model::{Clock, Gpu, Phase};
 
 use super::noise::in_quadrature;
 use super::side::{Calls, Gaps, GpuTime, HostCpu, Op, OpId, Requests, Side, Steps, Unit};
+
+/// One sequence of steps cannot take longer than the time that passes. The rest is a margin for
+/// steps that began before it.
+pub(super) const CONCURRENT_STEPS: f64 = 1.5;
 
 impl Side {
     pub(crate) fn of_report(label: String, report: &Report) -> Self {
@@ -40,8 +44,27 @@ impl Side {
             side.notes
                 .push(format!("Events dropped from {label}: {dropped}."));
         }
+        side.notes.extend(report.note_on_gpus_without_steps());
+        if has_steps_of_unknown_gpus(report) {
+            let note = "Steps ran side by side, and each is taken to feed every GPU. If threads of \
+                        one process each mark those of their own GPU, a GPU's times per step are \
+                        too low by their number.";
+            side.notes.push(note.into());
+        }
         side
     }
+}
+
+fn has_steps_of_unknown_gpus(report: &Report) -> bool {
+    let time: f64 = (report.steps.iter())
+        .map(|row| row.duration.total_seconds)
+        .sum();
+    let mut gpus = BTreeSet::from_iter(report.ops.iter().map(|row| row.labels.device.gpu));
+    gpus.remove(&Gpu::None);
+    gpus.len() > 1
+        && report.recordings.is_none()
+        && report.steps.iter().all(|row| row.gpus.is_empty())
+        && (report.elapsed_seconds).is_some_and(|elapsed| time > CONCURRENT_STEPS * elapsed)
 }
 
 impl From<Summary> for Calls {
@@ -78,6 +101,7 @@ fn phases(report: &Report) -> BTreeMap<Phase, Steps> {
         let steps = Steps {
             time: row.duration.into(),
             mean_batch: row.mean_batch,
+            fed: fed(row),
             ..Steps::default()
         };
         (row.phase, steps)
@@ -96,6 +120,19 @@ fn phases(report: &Report) -> BTreeMap<Phase, Steps> {
         steps.gpus = report.gpus.iter().filter_map(time).collect();
     }
     phases
+}
+
+/// Cards that share an index are one GPU here.
+fn fed(row: &StepRow) -> BTreeMap<Gpu, Calls> {
+    let mut fed = BTreeMap::<_, Calls>::new();
+    for gpu in row.gpus.iter().filter(|gpu| gpu.count > 0) {
+        fed.entry(gpu.device.gpu).or_default().add(&Calls {
+            count: gpu.count as f64,
+            mean: gpu.total_seconds / gpu.count as f64,
+            ..Calls::default()
+        });
+    }
+    fed
 }
 
 /// Without step marks a recording is one step, and a service's work is shared among its requests.
@@ -130,7 +167,9 @@ fn add_ops(report: &Report, phase: Phase, share: f64, steps: &mut Steps) -> BTre
     let steps_hold_work = (report.ops.iter()).any(|row| on_device(row) && row.in_steps.is_some());
     let mut recorded_calls = BTreeMap::<OpId, f64>::new();
     let mut busy = BTreeMap::new();
-    for row in &report.ops {
+    let marked = (report.steps.iter()).find(|row| row.phase == phase && row.duration.count > 0);
+    let is_fed = |row: &&OpRow| marked.is_none_or(|steps| steps.count_for(&row.labels.device) > 0);
+    for row in report.ops.iter().filter(is_fed) {
         *recorded_calls.entry((&row.labels).into()).or_default() += row.duration.count as f64;
         let is_recorded_work = is_recording && on_device(row);
         let in_steps = (row.in_steps.filter(|_| row.phase == phase))

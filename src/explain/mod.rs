@@ -125,6 +125,9 @@ pub(crate) fn explain(
         unexplained: change - total(&lane.parts),
         notes: notes::all(sides, &pair, phase.is_some()),
     };
+    explanation
+        .notes
+        .extend(notes::own_steps(&pair, split.main));
     explanation.notes.extend(renamed::note(&lane.renamed));
     if between[0].max(between[1]) > 0.0 {
         let note = "The GPU's wait between steps changed, so it counts in the time of a step.";

@@ -1,7 +1,7 @@
 //! What the reader should know beside the verdict: other changes, and what would show more.
 
-use inferometer_model::Clock;
 use inferometer_model::report::table::seconds;
+use inferometer_model::{Clock, Gpu};
 
 use super::noise;
 use super::pair::Pair;
@@ -52,6 +52,27 @@ pub(super) fn all(sides: [&Side; 2], pair: &Pair, is_one_phase: bool) -> Vec<Str
     if pair.steps[1].unit == Unit::Recording {
         notes.push("Without step marks, each recording is one step.".into());
     }
-    notes.extend(sides.iter().flat_map(|side| side.notes.clone()));
+    for note in sides.iter().flat_map(|side| &side.notes) {
+        if !notes.contains(note) {
+            notes.push(note.clone());
+        }
+    }
     notes
+}
+
+/// Says why the parts of `gpu` exceed the change, where its replica slowed and the others did not.
+pub(super) fn own_steps(pair: &Pair, gpu: Gpu) -> Option<String> {
+    let [base, current] = pair.sides().map(|steps| steps.fed.get(&gpu));
+    let (base, current) = (base?, current?);
+    let [old, new] = pair.sides().map(|steps| steps.time);
+    let beyond = (current.mean - base.mean) - (new.mean - old.mean);
+    (beyond.abs() > noise::drift(Clock::Device) * base.mean).then(|| {
+        format!(
+            "GPU {gpu} works in {:.0}% of the steps, and those went from {} to {}. They move the \
+             mean step by only that share, and the rest shows as unexplained.",
+            current.count / new.count * 100.0,
+            seconds(base.mean),
+            seconds(current.mean)
+        )
+    })
 }

@@ -27,12 +27,8 @@ pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
 
 fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) -> Part {
     let sides = steps.map(|steps| {
-        let gpu = steps
-            .gpus
-            .get(&id.gpu)
-            .filter(|_| id.clock == Clock::Device);
         let op = steps.ops.get(id).filter(|op| op.calls.count > 0.0);
-        (op, gpu.map_or(steps.time.count, |gpu| gpu.steps))
+        (op, steps.count_for(id))
     });
     let per_step = |of: fn(&Op) -> f64| sides.map(|(op, steps)| op.map_or(0.0, of) / steps);
     let mut part = Part::new(&id.name, kind, id.gpu, per_step(|op| op.own_seconds));

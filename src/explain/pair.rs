@@ -89,6 +89,13 @@ impl Pair {
         }
     }
 
+    /// Whether the GPUs work for different steps, as those of ranks and replicas do.
+    pub(super) fn has_workers_apart(&self) -> bool {
+        let is_apart =
+            |steps: &Steps| (steps.fed.values()).any(|fed| fed.count < 0.9 * steps.time.count);
+        self.steps.iter().any(is_apart)
+    }
+
     /// Two runs seldom get the same cards, so as many GPUs under other numbers are paired in order.
     fn match_gpus(&mut self) {
         let [old, new] = self
@@ -114,6 +121,8 @@ impl Pair {
             }
             let gpus = mem::take(&mut base.gpus).into_iter();
             base.gpus = gpus.map(|(gpu, time)| (renumber(gpu), time)).collect();
+            let fed = mem::take(&mut base.fed).into_iter();
+            base.fed = fed.map(|(gpu, steps)| (renumber(gpu), steps)).collect();
             let note = |(old, new)| format!("GPU {new} is compared with the base's GPU {old}.");
             self.notes.extend(moved.iter().map(note));
         }
@@ -229,11 +238,12 @@ fn work(steps: &Steps) -> BTreeMap<Gpu, f64> {
 
 fn complete_gpus(steps: &mut Steps) {
     let time = |(gpu, work): (Gpu, f64)| {
-        let busy = work / steps.time.count;
+        let fed = steps.feeding(gpu);
+        let busy = work / fed.count;
         let derived = GpuTime {
-            steps: steps.time.count,
+            steps: fed.count,
             busy,
-            idle: (steps.time.mean - busy).max(0.0),
+            idle: (fed.mean - busy).max(0.0),
             ..GpuTime::default()
         };
         let given = steps.gpus.get(&gpu).filter(|time| time.steps > 0.0);

@@ -108,7 +108,8 @@ impl Explanation {
         }
         let title = match (self.clock, self.gpu) {
             (Clock::Device, gpu) => format!("How it adds up on GPU {gpu}"),
-            _ => "How it adds up".into(),
+            (_, Gpu::None) => "How it adds up".into(),
+            (_, gpu) => format!("How it adds up for GPU {gpu}"),
         };
         let rows = rows.into_iter();
         let rows = rows.map(|(name, change)| vec![name.into(), signed(change)]);

@@ -32,6 +32,8 @@ pub(crate) struct Steps {
     pub(crate) ops: BTreeMap<OpId, Op>,
     /// A GPU that has ops and no entry here is busy for their sum, and idle for the rest of a step.
     pub(crate) gpus: BTreeMap<Gpu, GpuTime>,
+    /// The steps that fed each GPU, where workers mark their own. One without an entry had all.
+    pub(crate) fed: BTreeMap<Gpu, Calls>,
     /// In a recording, each op's calls in every phase and outside steps.
     pub(crate) recorded_calls: BTreeMap<OpId, f64>,
 }
@@ -138,6 +140,19 @@ pub(crate) struct HostCpu {
     pub(crate) throttled: Option<f64>,
     /// The time in which one thread used a whole core.
     pub(crate) saturated: Option<f64>,
+}
+
+impl Steps {
+    /// The steps that the work on `gpu` is shared among.
+    pub(crate) fn feeding(&self, gpu: Gpu) -> &Calls {
+        self.fed.get(&gpu).unwrap_or(&self.time)
+    }
+
+    /// How many steps an op's calls are shared among.
+    pub(crate) fn count_for(&self, id: &OpId) -> f64 {
+        let timed = self.gpus.get(&id.gpu).filter(|_| id.clock == Clock::Device);
+        timed.map_or(self.feeding(id.gpu).count, |gpu| gpu.steps)
+    }
 }
 
 impl Calls {

@@ -14,7 +14,7 @@ const OUTLIER_LEAST: f64 = 0.02;
 const OUTLIER_OTHERS: f64 = 1.0 / 3.0;
 
 pub(super) struct Split {
-    /// By GPU. Without device time there is one, of the host.
+    /// By GPU. Without device time there is one for the host, or one for each worker's GPU.
     pub(super) lanes: BTreeMap<Gpu, Lane>,
     /// The lane that stands for the step.
     pub(super) main: Gpu,
@@ -36,7 +36,7 @@ impl Lane {
         parts.sort_by(|a, b| b.change.total_cmp(&a.change));
         let steps = pair.sides().map(|steps| match steps.gpus.get(&gpu) {
             Some(gpu) => gpu.steps,
-            None => steps.time.count,
+            None => steps.feeding(gpu).count,
         });
         // Ops that wander together do not even each other out, and the steps' own noise shows it.
         let wander = noise::measured(pair.sides().map(|steps| steps.time.noise));
@@ -70,11 +70,7 @@ impl Split {
     pub(super) fn new(pair: &Pair) -> Self {
         let host = ops::parts(pair, Clock::Host);
         if pair.clock() == Clock::Host {
-            return Self {
-                lanes: [(Gpu::None, Lane::new(host, Gpu::None, pair))].into(),
-                main: Gpu::None,
-                outlier: None,
-            };
+            return Self::of_host(host, pair);
         }
         let device = ops::parts(pair, Clock::Device);
         let lane = |gpu: Gpu| {
@@ -111,6 +107,31 @@ impl Split {
             lanes,
             main,
             outlier,
+        }
+    }
+
+    /// One worker's ops follow each other, while workers run side by side. Ops on no GPU are a mean
+    /// over the workers, and go with the one that changed most.
+    fn of_host(parts: Vec<Part>, pair: &Pair) -> Self {
+        let mut by_gpu = BTreeMap::<_, Vec<_>>::new();
+        let are_apart = pair.has_workers_apart();
+        for part in parts {
+            let gpu = if are_apart { part.gpu } else { Gpu::None };
+            by_gpu.entry(gpu).or_default().push(part);
+        }
+        let shared = by_gpu.remove(&Gpu::None).unwrap_or_default();
+        let changed = |parts: &[Part]| {
+            let significant = parts.iter().filter(|part| part.is_significant());
+            significant.map(|part| part.change.abs()).sum::<f64>()
+        };
+        let main = (by_gpu.iter().rev()).max_by(|(_, a), (_, b)| changed(a).total_cmp(&changed(b)));
+        let main = main.map_or(Gpu::None, |(&gpu, _)| gpu);
+        by_gpu.entry(main).or_default().extend(shared);
+        let lane = |(gpu, parts)| (gpu, Lane::new(parts, gpu, pair));
+        Self {
+            lanes: by_gpu.into_iter().map(lane).collect(),
+            main,
+            outlier: None,
         }
     }
 

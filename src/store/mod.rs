@@ -5,6 +5,7 @@ mod process;
 mod recorder;
 mod services;
 mod source;
+mod steps_by_gpu;
 
 use std::borrow::Borrow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -18,6 +19,7 @@ pub(crate) use recorder::RecorderSource;
 pub(crate) use services::Limits;
 use services::Services;
 pub(crate) use source::{Source, SourceError};
+pub(crate) use steps_by_gpu::StepsByGpu;
 
 use crate::slow_steps::SlowSteps;
 

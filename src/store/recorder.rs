@@ -5,10 +5,11 @@ use std::{mem, time::SystemTime};
 use inferometer_model::Reading;
 use inferometer_recorder::Feed;
 
-use super::{Source, SourceError, Store};
+use super::{Source, SourceError, StepsByGpu, Store};
 
 pub(crate) struct RecorderSource {
     feed: Feed,
+    steps: StepsByGpu,
     last_poll: SystemTime,
 }
 
@@ -16,6 +17,7 @@ impl RecorderSource {
     pub(crate) fn new(now: SystemTime) -> Self {
         Self {
             feed: Feed::new(),
+            steps: StepsByGpu::default(),
             last_poll: now,
         }
     }
@@ -31,7 +33,9 @@ impl Source for RecorderSource {
         // A new series was last known to be zero at the poll before this one. Prometheus ignores a
         // start time that is later than the start of its scrape, as `now` is.
         let since = mem::replace(&mut self.last_poll, now);
-        store.record(&identity, self.feed.take().into_events(), since);
+        let mut events = Vec::from_iter(self.feed.take().into_events());
+        self.steps.add_to(&mut events);
+        store.record(&identity, events, since);
         Ok(Vec::new())
     }
 }

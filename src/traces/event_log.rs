@@ -11,6 +11,7 @@ use inferometer_model::{
 use serde::Deserialize;
 
 use super::{error::Cause, input::Input, json::Stream, recording::Recording};
+use crate::store::StepsByGpu;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -135,6 +136,8 @@ struct Run {
     window_ends: Option<(i64, i64)>,
     /// The bytes in use, and their peak.
     memory: BTreeMap<Device, (u64, u64)>,
+    /// As in a profiler's trace, every step of the process counts for every GPU that it uses.
+    steps: StepsByGpu<{ u32::MAX }>,
 }
 
 impl Run {
@@ -250,10 +253,11 @@ impl Run {
 
     fn close_window(&mut self) {
         if let Some((_, end)) = self.window_ends.take() {
-            let events = mem::take(&mut self.window).into_events();
+            let mut events = Vec::from_iter(mem::take(&mut self.window).into_events());
+            self.steps.add_to(&mut events);
             self.recording
                 .ready
-                .extend(events.map(|event| (end, event)));
+                .extend(events.into_iter().map(|event| (end, event)));
         }
     }
 

@@ -36,6 +36,9 @@ class Pod:
     # What its counters held before the first scrape, in steps that were ten times as slow.
     earlier_steps: float = 0
     marks_steps_per_gpu: bool = False
+    # The GPUs of the processes that mark steps, where the exporter counts them for each.
+    counted_gpus: Sequence[int] = ()
+    phase: str = "decode"
     # How far all its times wander together from scrape to scrape, as a standard deviation.
     gusts: float = 0
     # The seconds a step that kernels gain, by age and GPU.
@@ -45,13 +48,13 @@ class Pod:
     totals: dict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))
 
     def work(self, steps: float, age: int, speed: Callable[[], float]) -> None:
-        busiest = 0.0
+        busiest, phase = 0.0, f'phase="{self.phase}"'
         for gpu in self.gpus:
             card = f'gpu="{gpu}",gpu_uuid="{self.name}-{gpu}"'
             added, busy = self.added(age, gpu), 0.0
             for op in {**KERNELS, **added}:
                 seconds = steps * (KERNELS.get(op, 0) * speed() + added.get(op, 0))
-                labels = f'op="{op}",event_type="kernel",clock="device",phase="decode",{card}'
+                labels = f'op="{op}",event_type="kernel",clock="device",{phase},{card}'
                 self.totals["op_duration_seconds_count", labels] += steps * CALLS_PER_STEP
                 self.totals["op_duration_seconds_sum", labels] += seconds
                 self.totals["op_self_seconds_total", labels] += seconds
@@ -59,13 +62,16 @@ class Pod:
             self.totals["gpu_busy_seconds_total", card] += busy
             busiest = max(busiest, busy)
         marks = len(self.gpus) if self.marks_steps_per_gpu else 1
-        labels = 'phase="decode",batch="5-16"'
+        labels = f'{phase},batch="5-16"'
+        seconds = busiest + steps * (GAP * speed() + self.waits(age))
         self.totals["step_duration_seconds_count", labels] += marks * steps
-        self.totals["step_duration_seconds_sum", labels] += marks * (
-            busiest + steps * (GAP * speed() + self.waits(age))
-        )
+        self.totals["step_duration_seconds_sum", labels] += marks * seconds
+        for gpu in self.counted_gpus:
+            labels = f'gpu="{gpu}",gpu_uuid="{self.name}-{gpu}",{phase}'
+            self.totals["gpu_steps_total", labels] += steps
+            self.totals["gpu_step_time_seconds_total", labels] += seconds
         self.totals["host_cpu_wait_seconds_total", ""] += steps * self.waits(age)
-        self.totals["step_sequences_total", 'phase="decode"'] += marks * steps * 8
+        self.totals["step_sequences_total", phase] += marks * steps * 8
 
 
 class History:

@@ -50,6 +50,7 @@ def slower(since, op="rms_norm", seconds=0.002, gpus=range(8)):
 @pytest.fixture(scope="module")
 def history():
     history = History(int(time.time()))
+    last_of_four = {"gpus": range(4), "steps_per_second": 5, "added": slower(420, gpus=[3])}
     for pod in [
         Pod("steady", "a"),
         Pod("steady", "restarts", restart=150),
@@ -77,6 +78,10 @@ def history():
         Pod("young", "a", first=540, added=slower(240)),
         Pod("long-slow", "a", added=slower(2400)),
         Pod(ODD_NAME, "a", added=slower(420)),
+        # So lightly loaded that the steps of all four ranks would fit in one sequence.
+        Pod("quiet-ranks", "a", marks_steps_per_gpu=True, counted_gpus=range(4), **last_of_four),
+        Pod("one-worker", "a", counted_gpus=range(4), **last_of_four),
+        Pod("rank-0-marks", "a", counted_gpus=[0], phase="none", **last_of_four),
     ]:
         history.add(pod)
     card = 'inferometer_gpu_throttled{{gpu="3",gpu_uuid="{}",reason="{}"}}'
@@ -115,6 +120,19 @@ def test_noise_is_no_cause_and_nor_are_pods_that_come_go_and_restart(url, histor
 )
 def test_the_slowed_kernel_is_the_cause_on_each_gpu_with_its_size(ask, service, gpus):
     assert causes(ask(service)) == [("rms_norm", about(0.002))] * gpus
+
+
+@pytest.mark.parametrize("service", ["quiet-ranks", "one-worker"])
+def test_a_gpus_time_is_per_step_of_its_own_workers_at_any_load(ask, service):
+    explanation = ask(service)
+    assert causes(explanation) == [("rms_norm", about(0.002))]
+    assert str(explanation["causes"][0]["gpu"]) == "3"
+
+
+def test_the_gpus_of_ranks_that_mark_no_steps_are_named_and_get_no_figure(ask):
+    explanation = ask("rank-0-marks")
+    assert {str(cause["gpu"]) for cause in explanation["causes"]} <= {"0"}
+    assert "No step fed GPUs 1, 2, 3," in json.dumps(explanation["notes"])
 
 
 def test_a_new_op_counts_from_its_first_sample(ask):
@@ -192,13 +210,13 @@ def test_behind_tls_a_client_certificate_a_password_and_a_prefix(launcher, histo
     url, trust = f"https://{address}/metrics/eu", f"--ca-file={secrets}/ca.crt"
     known = [trust, f"--cert-file={secrets}/client.crt", f"--key-file={secrets}/client.key"]
     question = ["--user=ada", "--service=young", f"--current-end={history.end}"]
-    explanation = explain(url, *known, *question, INFEROMETER_PASSWORD=PASSWORD)
+    explanation = explain(url, *known, *question, INFEROMETER_QUERY_PASSWORD=PASSWORD)
     assert causes(explanation) == [("rms_norm", about(0.002))]
 
     assert "--ca-file" in refusal(url)
     assert "--cert-file" in refusal(url, trust)
     assert "--user" in refusal(url, *known)
-    assert "check the name" in refusal(url, *known, *question, INFEROMETER_PASSWORD="wrong")
+    assert "check the name" in refusal(url, *known, *question, INFEROMETER_QUERY_PASSWORD="wrong")
 
 
 class ScrapingPrometheus(ConfiguredPrometheus):

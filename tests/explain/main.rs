@@ -5,5 +5,9 @@ mod binary;
 mod causes;
 mod command;
 mod properties;
+#[allow(dead_code, reason = "the tests of scrapes use the rest")]
+#[path = "../scraper/mod.rs"]
+mod scraper;
 mod serving;
 mod trace;
+mod workers;

@@ -105,6 +105,7 @@ const ROUTED_OP: &[&str] = &[
     "peer_gpu",
 ];
 const GPU: &[&str] = &["gpu", "gpu_uuid"];
+const PHASE_ON_GPU: &[&str] = &["gpu", "gpu_uuid", "phase"];
 const OP_ON_GPU: &[&str] = &["op", "gpu", "gpu_uuid"];
 const OPERATION: &[&str] = &["gen_ai.operation.name", "gen_ai.provider.name"];
 const OUTCOME: &[&str] = &[
@@ -158,6 +159,10 @@ catalogue! {
         "The most bytes that were in use at once.";
     GPU_BUSY: Counter("inferometer.gpu.busy", "s", GPU)
         "Time in which a GPU ran any kernel, graph, copy or memset of a process.";
+    GPU_STEPS: Counter("inferometer.gpu.steps", "{step}", PHASE_ON_GPU)
+        "Steps of the processes that gave a GPU work.";
+    GPU_STEP_TIME: Counter("inferometer.gpu.step.time", "s", PHASE_ON_GPU)
+        "Time in the steps of the processes that gave a GPU work.";
     KERNEL_OCCUPANCY: Gauge("inferometer.kernel.occupancy", "1", OP_ON_GPU)
         "Theoretical occupancy of a kernel.";
     RECORDER_DROPPED: Counter("inferometer.recorder.dropped", "{item}", &["reason"])

@@ -44,7 +44,9 @@ impl Event {
             Self::Count(
                 Counter::Allocated(_, device)
                 | Counter::Freed(_, device)
-                | Counter::BusyNanos(device),
+                | Counter::BusyNanos(device)
+                | Counter::GpuSteps(device, _)
+                | Counter::GpuStepNanos(device, _),
                 _,
             )
             | Self::Level(

@@ -4,8 +4,8 @@ use std::{borrow::Cow, collections::HashMap, time::SystemTime};
 
 use crate::catalogue::{self, Metric};
 use crate::{
-    Counter, Device, Gauge, Histogram, HostCpu, Identity, Latency, Name, OpKey, Operation, Service,
-    Snapshot,
+    Counter, Device, Gauge, Histogram, HostCpu, Identity, Latency, Name, OpKey, Operation, Phase,
+    Service, Snapshot,
 };
 
 /// All series of one metric.
@@ -172,6 +172,10 @@ fn op_on_gpu_labels<'a>(op: &'a Name, device: &'a Device) -> Values<'a> {
     [vec![text(op)], gpu_labels(device)].concat()
 }
 
+fn phase_on_gpu_labels(device: &Device, phase: Phase) -> Values<'_> {
+    [gpu_labels(device), vec![text(phase.as_str())]].concat()
+}
+
 fn op_labels(key: &OpKey) -> Values<'_> {
     vec![
         text(&key.name),
@@ -213,6 +217,10 @@ fn counter_series(key: &Counter) -> (&'static Metric, Values<'_>) {
         Counter::Allocated(op, device) => (&MEMORY_ALLOCATED, op_on_gpu_labels(op, device)),
         Counter::Freed(op, device) => (&MEMORY_FREED, op_on_gpu_labels(op, device)),
         Counter::BusyNanos(device) => (&GPU_BUSY, gpu_labels(device)),
+        Counter::GpuSteps(device, phase) => (&GPU_STEPS, phase_on_gpu_labels(device, *phase)),
+        Counter::GpuStepNanos(device, phase) => {
+            (&GPU_STEP_TIME, phase_on_gpu_labels(device, *phase))
+        }
         Counter::Dropped(reason) => (&RECORDER_DROPPED, vec![text(reason.as_str())]),
         Counter::HostCpu(key) => match key {
             HostCpu::Time(mode) => (&HOST_CPU_TIME, vec![text(mode.as_str())]),

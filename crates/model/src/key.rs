@@ -106,6 +106,10 @@ pub enum Counter {
     Freed(Name, Device),
     /// Nanoseconds in which a GPU did any of one process's work.
     BusyNanos(Device),
+    /// The steps of the processes that gave a GPU work. Zero says that they mark none.
+    GpuSteps(Device, Phase),
+    /// The nanoseconds that those steps took.
+    GpuStepNanos(Device, Phase),
     /// Things that a recorder left out.
     Dropped(DropReason),
     /// What a process got of the host's CPUs.

@@ -37,7 +37,7 @@ fn moved(sides: [&Steps; 2]) -> BTreeMap<(Gpu, EventType), [f64; 2]> {
         for (id, op) in &steps.ops {
             for (&memory, more) in &op.bytes {
                 let sums = bytes.entry((id.gpu, id.event_type)).or_default();
-                sums[side][usize::from(memory == Memory::Pageable)] += more / steps.time.count;
+                sums[side][usize::from(memory == Memory::Pageable)] += more / steps.count_for(id);
             }
         }
     }

@@ -2,18 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use inferometer_model::report::FedGpu;
 use inferometer_model::{Clock, Gpu, Phase};
 
-use super::api::{Labels, Series};
+use super::api::Series;
+use super::feeds::{Feeds, gpu};
 use super::level::level_noise;
 use super::measure::{Measured, Timed};
 use super::pods;
 use super::slices::Slices;
 use crate::explain::side::{Calls, GpuTime, Op, OpId, Requests, Sensors, Side, Steps, Unit};
 
-/// One sequence of steps cannot take longer than the time that passes. The rest is a margin for
-/// steps that began before the window.
-const CONCURRENT_STEPS: f64 = 1.5;
 const WHOLE_REQUEST: f64 = 0.98;
 /// A reason that held a card back for less of the time is not worth naming.
 const MIN_THROTTLED: f64 = 0.05;
@@ -29,9 +28,6 @@ struct Reading {
     steps_per_gpu: bool,
     between_tokens: bool,
 }
-
-/// The GPUs that worked for each process.
-type Feeds = BTreeMap<Labels, BTreeSet<Gpu>>;
 
 pub(super) fn sides(both: [Measured; 2]) -> Result<[Side; 2], String> {
     let all = |has: fn(&Measured) -> bool| both.iter().all(has);
@@ -51,7 +47,7 @@ pub(super) fn sides(both: [Measured; 2]) -> Result<[Side; 2], String> {
         unit: if has_steps { Unit::Step } else { Unit::Request },
         only_stages: !has_steps && both.iter().any(has_only_request_spans),
         by_phase: has_steps && !all(lacks_phases),
-        steps_per_gpu: has_steps && both.iter().any(has_steps_per_gpu),
+        steps_per_gpu: has_steps && both.iter().any(|side| Feeds::of(side).has_steps_per_gpu()),
         between_tokens: all(|side| !side.between_tokens.counts.is_empty()),
     };
     let straggler = pods::straggler(both.each_ref().map(|side| &side.steps));
@@ -66,8 +62,8 @@ pub(super) fn sides(both: [Measured; 2]) -> Result<[Side; 2], String> {
         let note = "A pod's steps overlap, so each of its GPUs is taken to mark its own.";
         current.notes.push(note.into());
     } else if current.phases.values().any(is_partly_fed) {
-        let note = "Pods differ in their GPUs. An op's time is per step of the pods that use its \
-                    GPU, and moves the service's mean by only their share.";
+        let note =
+            "Workers differ in their GPUs. An op's time is per step of those that use its GPU.";
         current.notes.push(note.into());
     }
     Ok(sides)
@@ -93,12 +89,15 @@ fn side(measured: Measured, reading: Reading) -> Side {
             Some((counts.label("stage").into(), calls))
         })
         .collect();
+    let feeds = Feeds::of(&measured);
     let phases: BTreeMap<_, _> = (Phase::ALL.iter().filter(|_| !reading.only_stages))
-        .filter_map(|&phase| Some((phase, steps(&measured, reading, phase)?)))
+        .filter_map(|&phase| Some((phase, steps(&measured, &feeds, reading, phase)?)))
         .collect();
 
     let sensors = sensors(&measured);
+    let without_steps = FedGpu::note_on_those_without_steps(&feeds.without_steps());
     let mut notes = measured.notes;
+    notes.extend(without_steps);
     let knows_noise = (phases.values().map(|steps| steps.time))
         .chain(requests.duration)
         .any(|calls| calls.noise.is_some());
@@ -119,7 +118,7 @@ fn side(measured: Measured, reading: Reading) -> Side {
     }
 }
 
-fn steps(measured: &Measured, reading: Reading, wanted: Phase) -> Option<Steps> {
+fn steps(measured: &Measured, feeds: &Feeds, reading: Reading, wanted: Phase) -> Option<Steps> {
     let is_in = |series: &&Series| match reading.by_phase {
         true => phase(series) == wanted,
         false => wanted == Phase::None,
@@ -144,19 +143,27 @@ fn steps(measured: &Measured, reading: Reading, wanted: Phase) -> Option<Steps> 
         }
     }
 
-    let feeds = feeds(measured);
-    let on_device = ops
-        .keys()
-        .filter(|id| id.clock == Clock::Device && id.gpu != Gpu::None);
     let mut fed = BTreeMap::new();
-    let mut gpus = BTreeMap::new();
-    for gpu in BTreeSet::from_iter(on_device.map(|id| id.gpu)) {
-        let [mut its_counts, mut idle] = [&units.counts, &units.seconds]
-            .map(|all| feeding(all.iter().filter(is_in), gpu, &feeds, reading));
-        // A front end counts the requests, and other processes hold the GPUs.
-        if its_counts.total() == 0.0 {
-            (its_counts, idle) = (counts.clone(), seconds.clone());
+    let used = ops.keys().map(|id| id.gpu).filter(|&gpu| gpu != Gpu::None);
+    for gpu in BTreeSet::from_iter(used) {
+        let its_own = match reading.unit {
+            Unit::Step => feeds.steps(gpu, is_in, reading.steps_per_gpu),
+            _ => feeds.requests(gpu),
+        };
+        if its_own[0].total() > 0.0 {
+            fed.insert(gpu, its_own);
+        } else if reading.unit == Unit::Step && feeds.without_steps().contains(&gpu) {
+            ops.retain(|id, _| id.gpu != gpu);
+        } else {
+            // A front end counts the requests, and other processes hold the GPUs.
+            fed.insert(gpu, [counts.clone(), seconds.clone()]);
         }
+    }
+
+    let mut gpus = BTreeMap::new();
+    let is_timed = |gpu| (ops.keys()).any(|id| id.gpu == gpu && id.clock == Clock::Device);
+    for (&gpu, [its_counts, its_seconds]) in fed.iter().filter(|&(&gpu, _)| is_timed(gpu)) {
+        let mut idle = its_seconds.clone();
         let work = (measured.own_seconds.iter())
             .filter(|op| op.label("clock") == "device" && self::gpu(op) == Some(gpu));
         // Busy time has no phase, so each phase is taken to overlap as much as the whole does.
@@ -173,20 +180,19 @@ fn steps(measured: &Measured, reading: Reading, wanted: Phase) -> Option<Steps> 
             steps,
             busy: share * Slices::sum(work.filter(is_in)).total() / steps,
             idle: (idle.total() / steps).max(0.0),
-            idle_noise: idle.noise_per(&its_counts),
+            idle_noise: idle.noise_per(its_counts),
             ..GpuTime::default()
         };
         gpus.insert(gpu, time);
-        fed.insert(gpu, its_counts);
     }
 
     let mut ops: BTreeMap<_, _> = (ops.into_iter())
         .filter_map(|(id, [its_calls, whole, own])| {
-            let steps = fed.get(&id.gpu).filter(|_| id.clock == Clock::Device);
+            let steps = fed.get(&id.gpu).map_or(&counts, |[counts, _]| counts);
             let op = Op {
                 calls: calls(&its_calls, &whole)?,
                 own_seconds: own.total(),
-                noise: own.noise_per(steps.unwrap_or(&counts)),
+                noise: own.noise_per(steps),
                 ..Op::default()
             };
             Some((id, op))
@@ -208,40 +214,11 @@ fn steps(measured: &Measured, reading: Reading, wanted: Phase) -> Option<Steps> 
             .map(|(sequences, sized)| sequences / sized),
         ops,
         gpus,
+        fed: (fed.iter())
+            .filter_map(|(&gpu, [counts, seconds])| Some((gpu, calls(counts, seconds)?)))
+            .collect(),
         ..Steps::default()
     })
-}
-
-/// The sum over the processes for which `gpu` worked. Each node has a GPU 0, and a pod may have
-/// been given any of its node's.
-fn feeding<'a>(
-    series: impl Iterator<Item = &'a Series>,
-    gpu: Gpu,
-    feeds: &Feeds,
-    reading: Reading,
-) -> Slices {
-    let mut sum = Slices::default();
-    for series in series {
-        if let Some(gpus) = feeds
-            .get(&process(series))
-            .filter(|gpus| gpus.contains(&gpu))
-        {
-            let ranks = if reading.steps_per_gpu { gpus.len() } else { 1 };
-            sum.add(series, 1.0 / ranks as f64);
-        }
-    }
-    sum
-}
-
-fn feeds(measured: &Measured) -> Feeds {
-    let mut feeds = Feeds::new();
-    for series in &measured.feeds {
-        feeds
-            .entry(process(series))
-            .or_default()
-            .extend(gpu(series));
-    }
-    feeds
 }
 
 /// Whether there are no ops, or one lasts as long as its request. An engine's spans nest and have no
@@ -253,17 +230,6 @@ fn has_only_request_spans(measured: &Measured) -> bool {
     ops.peek().is_none()
         || has_stages
             && ops.any(|(id, op)| id.clock == Clock::Host && op.total() > WHOLE_REQUEST * requests)
-}
-
-/// The ranks of one pod share an identity. If each marks its own steps, those run side by side.
-fn has_steps_per_gpu(measured: &Measured) -> bool {
-    let mut seconds = BTreeMap::<_, f64>::new();
-    for series in &measured.steps.seconds {
-        *seconds.entry(process(series)).or_default() += series.total();
-    }
-    feeds(measured).iter().any(|(process, gpus)| {
-        gpus.len() > 1 && seconds.get(process) > Some(&(CONCURRENT_STEPS * measured.seconds))
-    })
 }
 
 fn sensors(measured: &Measured) -> BTreeMap<Gpu, Sensors> {
@@ -312,16 +278,6 @@ fn with_id(series: &Series) -> Option<(OpId, &Series)> {
     (&*id.name != "llm_request").then_some((id, series))
 }
 
-fn process(series: &Series) -> Labels {
-    let mut labels = series.labels.clone();
-    labels.retain(|name, _| !matches!(name.as_str(), "phase" | "gpu" | "__name__"));
-    labels
-}
-
 fn phase(series: &Series) -> Phase {
     series.label("phase").parse().unwrap_or_default()
-}
-
-fn gpu(series: &Series) -> Option<Gpu> {
-    series.label("gpu").parse().ok()
 }

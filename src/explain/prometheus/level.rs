@@ -5,8 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use inferometer_model::Clock;
-
 use crate::explain::side::{Calls, OpId, Side, Steps};
 
 /// A time, and its noise.
@@ -48,14 +46,9 @@ fn mean(calls: &mut Calls) -> Noisy<'_> {
 }
 
 fn own_times(steps: &mut Steps) -> impl Iterator<Item = (&OpId, Noisy<'_>)> {
-    steps.ops.iter_mut().map(|(id, op)| {
-        let gpu = steps
-            .gpus
-            .get(&id.gpu)
-            .filter(|_| id.clock == Clock::Device);
-        let count = gpu.map_or(steps.time.count, |gpu| gpu.steps);
-        (id, (op.own_seconds / count, &mut op.noise))
-    })
+    let counts = Vec::from_iter(steps.ops.keys().map(|id| steps.count_for(id)));
+    (steps.ops.iter_mut().zip(counts))
+        .map(|((id, op), count)| (id, (op.own_seconds / count, &mut op.noise)))
 }
 
 fn shared<'a, K: Ord, V>(

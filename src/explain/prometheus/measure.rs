@@ -41,6 +41,8 @@ pub(super) struct Measured {
     pub(super) bytes: Vec<Series>,
     /// One for each process and each GPU that worked for it.
     pub(super) feeds: Vec<Series>,
+    /// By process, GPU and phase.
+    pub(super) gpu_steps: Timed,
     pub(super) busy: Vec<Series>,
     pub(super) throttled: Vec<Series>,
     pub(super) clocks: Vec<Series>,
@@ -143,6 +145,11 @@ impl Measured {
             let on_gpus = scope.narrowed("gpu", "!=", "none");
             let on_gpus = on_gpus.rise(Counter::Count(&OP_DURATION), slice);
             measured.feeds = read.sum_of(&by_process_and("gpu"), &on_gpus)?;
+            let by_gpu = format!("without ({})", promql::own_labels(&["gpu", "phase"]));
+            measured.gpu_steps = Timed {
+                counts: read.sum(&by_gpu, Counter::Plain(&GPU_STEPS))?,
+                seconds: read.sum(&by_gpu, Counter::Plain(&GPU_STEP_TIME))?,
+            };
             measured.busy = read.sum("by (gpu)", Counter::Plain(&GPU_BUSY))?;
             measured.throttled = read.card_mean(&CARD_THROTTLED, "reason")?;
             measured.clocks = read.card_mean(&CARD_CLOCK, "clock_domain")?;

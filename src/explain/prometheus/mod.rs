@@ -2,6 +2,7 @@
 
 mod api;
 mod build;
+mod feeds;
 mod level;
 mod measure;
 mod plan;

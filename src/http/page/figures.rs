@@ -50,6 +50,8 @@ struct PhaseTime<'a> {
 struct Breakdown<'a> {
     clock: Clock,
     gpus: usize,
+    /// Whether the GPUs work for different workers' steps, which makes the times a mean over them.
+    is_mean: bool,
     ops: Vec<Op<'a>>,
     rest: Option<Rest>,
 }
@@ -166,6 +168,9 @@ fn breakdown<'a>(
         gpus.insert(key.device.gpu);
     }
     gpus.remove(&Gpu::None);
+    let is_mean = interval.counters().any(|(key, fed)| {
+        matches!(key, Counter::GpuSteps(_, of) if *of == phase) && fed > 0.0 && fed < 0.9 * steps
+    });
 
     let whole = by_name.values().map(|(seconds, _)| seconds).sum();
     let mut ops: Vec<Op> = (by_name.into_iter())
@@ -183,6 +188,7 @@ fn breakdown<'a>(
     (!ops.is_empty()).then(|| Breakdown {
         clock,
         gpus: gpus.len(),
+        is_mean,
         ops,
         rest: (!rest.is_empty()).then(|| Rest {
             ops: rest.len(),

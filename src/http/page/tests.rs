@@ -149,6 +149,23 @@ fn time_per_step_keeps_the_clocks_apart_and_gives_the_device_first() {
 }
 
 #[test]
+fn time_per_step_is_one_workers_and_says_when_it_is_a_mean() {
+    for (steps, seconds, is_mean) in [(1, 0.012, false), (4, 0.003, true)] {
+        let mut scene = Scene::new();
+        scene.send("chat", vec![step(); steps]);
+        for gpu in (0..4).map(Gpu::Index) {
+            let mut gemm = op("gemm", Clock::Device, 3 * MS);
+            *gemm.device_mut().unwrap() = gpu.into();
+            let fed = Event::Count(Counter::GpuSteps(gpu.into(), Phase::Decode), 1);
+            scene.send("chat", [gemm, fed]);
+        }
+        let device = &scene.overall()["phases"][0]["clocks"][0];
+        assert_near(&device["ops"][0]["seconds"], seconds, 1e-9);
+        assert_eq!(device["is_mean"], is_mean);
+    }
+}
+
+#[test]
 fn ops_without_steps_give_their_total_and_those_of_a_running_step_wait() {
     let mut scene = Scene::new();
     scene.send("chat", vec![op("gemm", Clock::Host, MS); 5]);

@@ -94,6 +94,7 @@ impl Recorders {
                         (instances.cgroups).news(&identity, &batch.throttled_cgroups, *rise, now);
                 }
             }
+            instances.count_steps_by_gpu(batch.instance, &mut sums, batch.is_last, now);
             store.record(&identity, sums, now);
             if !batch.is_last && !instances.hold(batch.instance, identity, levels, now) {
                 health.count_dropped(TOO_MANY_GAUGES, 1);

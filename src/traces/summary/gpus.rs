@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use inferometer_model::report::{GpuSteps, Report};
-use inferometer_model::{Call, Clock, Gpu, Name, OpKey, Phase};
+use inferometer_model::{Call, Gpu, Name, OpKey, Phase};
 
 use crate::traces::timeline::Timeline;
 
@@ -18,13 +18,22 @@ struct Sums {
     idle: u128,
     idle_squares: u128,
     exposed_communication: Option<u128>,
-    /// The count, busy time, idle time and squared idle stretches of each phase's steps.
-    steps: BTreeMap<Phase, (u64, u128, u128, u128)>,
-    /// The self time of the work that each phase's steps launched, and the gaps before it.
-    launched: BTreeMap<Phase, (u128, u128)>,
-    prompt_tokens: BTreeMap<Phase, u64>,
+    steps: BTreeMap<Phase, StepSums>,
     /// Where the work so far ends, in the recording that is being read.
     busy_until: Option<i64>,
+}
+
+/// One GPU in the steps of one phase. Times are in nanoseconds.
+#[derive(Default)]
+struct StepSums {
+    count: u64,
+    busy: u128,
+    idle: u128,
+    idle_squares: u128,
+    /// The self time of the work that the steps launched, and the gaps before it.
+    launched: u128,
+    gaps: u128,
+    prompt_tokens: u64,
 }
 
 impl Gpus {
@@ -33,9 +42,9 @@ impl Gpus {
         let sums = self.0.entry(key.device.gpu).or_default();
         let start = end - call.duration.as_nanos() as i64;
         if in_step {
-            let (work, gaps) = sums.launched.entry(key.phase).or_default();
-            *work += call.self_time.unwrap_or_default().as_nanos();
-            *gaps += sums
+            let steps = sums.steps.entry(key.phase).or_default();
+            steps.launched += call.self_time.unwrap_or_default().as_nanos();
+            steps.gaps += sums
                 .busy_until
                 .map_or(0, |until| start.max(until).abs_diff(until).into());
         }
@@ -60,18 +69,17 @@ impl Gpus {
                 *sums.exposed_communication.get_or_insert(0) += u128::from(more);
             }
             for (phase, more) in times.steps {
-                let (count, busy, idle, squares) = sums.steps.entry(phase).or_default();
-                *count += more.count;
-                *sums.prompt_tokens.entry(phase).or_default() += more.prompt_tokens;
-                *busy += u128::from(more.busy);
-                *idle += u128::from(more.idle);
-                *squares = squares.saturating_add(more.idle_squares);
+                let steps = sums.steps.entry(phase).or_default();
+                steps.count += more.count;
+                steps.prompt_tokens += more.prompt_tokens;
+                steps.busy += u128::from(more.busy);
+                steps.idle += u128::from(more.idle);
+                steps.idle_squares = steps.idle_squares.saturating_add(more.idle_squares);
             }
         }
     }
 
     pub(super) fn describe(&self, report: &mut Report) {
-        let seconds = |nanos: u128| nanos as f64 / 1e9;
         for row in &mut report.gpus {
             let Some(sums) = self.0.get(&row.device.gpu) else {
                 continue;
@@ -82,37 +90,24 @@ impl Gpus {
             row.idle_seconds = Some(seconds(sums.idle));
             row.idle_rss_seconds = Some(seconds(sums.idle_squares.isqrt()));
             row.exposed_communication_seconds = sums.exposed_communication.map(seconds);
-            row.steps.extend(
-                sums.steps
-                    .iter()
-                    .map(|(&phase, &(count, busy, idle, squares))| {
-                        let mut steps = GpuSteps::default();
-                        (steps.phase, steps.count) = (phase, count);
-                        (steps.busy_seconds, steps.idle_seconds) = (seconds(busy), seconds(idle));
-                        steps.idle_rss_seconds = Some(seconds(squares.isqrt()));
-                        let (work, gaps) = sums.launched.get(&phase).copied().unwrap_or_default();
-                        (steps.launched_seconds, steps.gap_seconds) =
-                            (seconds(work), seconds(gaps));
-                        let tokens = sums.prompt_tokens.get(&phase).copied();
-                        steps.prompt_tokens = tokens.filter(|&tokens| tokens > 0);
-                        steps
-                    }),
-            );
-        }
-
-        // Every rank marks its own steps, and a GPU takes part only in those of its ranks.
-        for row in report
-            .ops
-            .iter_mut()
-            .filter(|row| row.labels.clock == Clock::Device)
-        {
-            let steps = self
-                .0
-                .get(&row.labels.device.gpu)
-                .and_then(|sums| sums.steps.get(&row.phase));
-            if let Some((calls, &(count, ..))) = row.in_steps.zip(steps) {
-                row.seconds_per_step = Some(calls.own_seconds() / count as f64);
-            }
+            let marked = sums.steps.iter().filter(|(_, steps)| steps.count > 0);
+            (row.steps).extend(marked.map(|(&phase, steps)| steps.row(phase)));
         }
     }
+}
+
+impl StepSums {
+    fn row(&self, phase: Phase) -> GpuSteps {
+        let mut row = GpuSteps::default();
+        (row.phase, row.count) = (phase, self.count);
+        (row.busy_seconds, row.idle_seconds) = (seconds(self.busy), seconds(self.idle));
+        row.idle_rss_seconds = Some(seconds(self.idle_squares.isqrt()));
+        (row.launched_seconds, row.gap_seconds) = (seconds(self.launched), seconds(self.gaps));
+        row.prompt_tokens = Some(self.prompt_tokens).filter(|&tokens| tokens > 0);
+        row
+    }
+}
+
+fn seconds(nanos: u128) -> f64 {
+    nanos as f64 / 1e9
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use inferometer_model::{EventType, Phase, is_communication};
+use inferometer_model::{Counter, Device, Event, EventType, Gpu, Phase, is_communication};
 
-use super::Timeline;
-use crate::traces::recording::Interval;
+use super::{Timeline, length};
+use crate::traces::recording::{Interval, MarkRecord};
 
 /// Times are in nanoseconds.
 #[derive(Default)]
@@ -87,7 +87,6 @@ struct Activity {
     busy: Union,
     compute: Union,
     communication: Union,
-    processes: BTreeSet<u64>,
 }
 
 impl Timeline {
@@ -99,16 +98,17 @@ impl Timeline {
             start: work.first().map_or(0, |first| first.time.start),
             end: last.unwrap_or(0),
         };
-        let times = |gpu: Activity| GpuTimes {
+        let mut users = self.users();
+        let times = |gpu: Activity, users: BTreeSet<u64>| GpuTimes {
             idle: window.end.abs_diff(window.start) - gpu.busy.length(),
             idle_squares: gpu.busy.squared_gaps(window),
             exposed_communication: (!gpu.communication.0.is_empty())
                 .then(|| gpu.communication.length() - gpu.communication.overlap(&gpu.compute)),
-            steps: self.step_times(&gpu),
+            steps: self.step_times(&gpu, &users),
         };
         self.activity()
             .into_iter()
-            .map(|(index, gpu)| (index, times(gpu)))
+            .map(|(index, gpu)| (index, times(gpu, users.remove(&index).unwrap_or_default())))
             .collect()
     }
 
@@ -116,7 +116,6 @@ impl Timeline {
         let recording = &self.recording;
         let mut gpus = BTreeMap::<_, Activity>::new();
         let mut communicates = vec![None; recording.names.len()];
-        let mut has_process = vec![false; recording.shapes.len()];
         for work in &recording.work {
             let shape = &recording.shapes[work.shape as usize];
             let gpu = gpus.entry(shape.gpu).or_default();
@@ -130,24 +129,60 @@ impl Timeline {
                 EventType::Kernel | EventType::Graph => gpu.compute.add(work.time),
                 _ => {}
             }
+        }
+        gpus
+    }
+
+    /// The processes that are known to have launched work on each GPU.
+    fn users(&self) -> BTreeMap<u32, BTreeSet<u64>> {
+        let recording = &self.recording;
+        let mut gpus = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut has_process = vec![false; recording.shapes.len()];
+        for work in &recording.work {
+            let shape = &recording.shapes[work.shape as usize];
             if !has_process[work.shape as usize]
                 && let Some(call) = self.launch_of(work, shape.process)
             {
                 has_process[work.shape as usize] = true;
-                gpu.processes
-                    .insert(recording.threads[recording.host[call].thread as usize].0);
+                let (process, _) = recording.threads[recording.host[call].thread as usize];
+                gpus.entry(shape.gpu).or_default().insert(process);
             }
         }
         gpus
     }
 
-    fn step_times(&self, gpu: &Activity) -> BTreeMap<Phase, StepTimes> {
+    /// Counts each step for the GPUs that its process uses.
+    pub(super) fn gpu_step_events(&self, visit: &mut impl FnMut(i64, Event)) {
+        for (index, users) in self.users() {
+            let device = || Device::from(Gpu::Index(index));
+            let mut steps = self.steps_of(&users).peekable();
+            if let (None, Some(work)) = (steps.peek(), self.recording.work.first()) {
+                visit(
+                    work.time.end,
+                    Event::Count(Counter::GpuSteps(device(), Phase::None), 0),
+                );
+            }
+            for step in steps {
+                let (phase, nanos) = (step.mark.phase, length(step.time).as_nanos() as u64);
+                visit(
+                    step.time.end,
+                    Event::Count(Counter::GpuSteps(device(), phase), 1),
+                );
+                visit(
+                    step.time.end,
+                    Event::Count(Counter::GpuStepNanos(device(), phase), nanos),
+                );
+            }
+        }
+    }
+
+    fn steps_of(&self, processes: &BTreeSet<u64>) -> impl Iterator<Item = &MarkRecord> {
         let process = |thread: u32| self.recording.threads[thread as usize].0;
-        let feeding = self
-            .steps
-            .all()
-            .iter()
-            .filter(|step| gpu.processes.contains(&process(step.thread)));
+        (self.steps.all().iter()).filter(move |step| processes.contains(&process(step.thread)))
+    }
+
+    fn step_times(&self, gpu: &Activity, users: &BTreeSet<u64>) -> BTreeMap<Phase, StepTimes> {
+        let feeding = self.steps_of(users);
         let mut steps =
             Vec::from_iter(feeding.map(|step| (step.mark.phase, step.time, step.prompt_tokens)));
         steps.sort_by_key(|&(phase, time, _)| (phase, time.start));

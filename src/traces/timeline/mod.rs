@@ -156,6 +156,7 @@ impl Timeline {
                 );
             }
         }
+        self.gpu_step_events(&mut plain);
         self.recording
             .ready
             .iter()

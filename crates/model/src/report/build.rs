@@ -4,8 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    FORMAT_VERSION, GpuRow, HostCpuUse, InSteps, OpLabels, OpRow, Report, StageRow, StepRow,
-    Summary, Throughput, TokenRow, TransferRow,
+    FORMAT_VERSION, FedGpu, GpuRow, HostCpuUse, InSteps, OpLabels, OpRow, Report, StageRow,
+    StepRow, Summary, Throughput, TokenRow, TransferRow,
 };
 use crate::{
     BatchClass, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Histogram, Latency, OpKey,
@@ -156,10 +156,12 @@ fn steps(totals: &Totals) -> Vec<StepRow> {
             of_phase(key) && *key != Latency::Step(phase, BatchClass::Unknown)
         });
         let sequences = counter(totals, Counter::Sequences(phase));
+        let duration = summary(totals, of_phase)?;
         Some(StepRow {
             phase,
             mean_batch: sequences.and_then(|sequences| ratio(sequences as f64, sized as f64)),
-            duration: summary(totals, of_phase)?,
+            gpus: FedGpu::all(totals, phase, duration.count),
+            duration,
         })
     };
     Phase::ALL.iter().filter_map(row).collect()
@@ -201,8 +203,9 @@ fn ops(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpR
             duration: Summary::of(&op.durations)?,
             self_seconds: op.self_time.map(|time| time.as_secs_f64()),
             in_steps: within.filter(|_| is_certain).map(|(calls, _)| calls),
-            seconds_per_step: within
-                .map(|(calls, steps)| calls.own_seconds() / steps.duration.count as f64),
+            seconds_per_step: within.and_then(|(calls, steps)| {
+                ratio(calls.own_seconds(), steps.count_for(&key.device) as f64)
+            }),
             errors: op.errors,
             launch: op.launch,
             launches: Vec::new(),

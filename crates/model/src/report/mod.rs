@@ -3,6 +3,7 @@
 //! A field that was not measured is `None`, and absent from the JSON.
 
 mod build;
+mod fed;
 mod host_cpu;
 mod hotspots;
 mod print;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{Clock, Device, EventType, Identity, Launch, Name, Phase, Route};
+pub use fed::FedGpu;
 pub use host_cpu::{CpuEventRow, HostCpuUse};
 pub use hotspots::{HotspotRow, Hotspots};
 pub use recorded::{CounterRow, GpuSteps, LaunchRow, OriginRow};
@@ -157,6 +159,9 @@ pub struct StepRow {
     /// Their durations.
     #[serde(flatten)]
     pub duration: Summary,
+    /// Those of them that fed each GPU, unless all fed every one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<FedGpu>,
 }
 
 /// One stage.
@@ -205,8 +210,8 @@ pub struct OpRow {
     /// The calls that ran in a step of its phase, or were launched from one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_steps: Option<InSteps>,
-    /// Its own time within steps, for each step of its phase. A recording's device work counts
-    /// only the steps that fed its GPU.
+    /// Its own time within steps, for each step of its phase. Work on a GPU counts only the steps
+    /// that fed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_per_step: Option<f64>,
     /// Calls that failed, if the result of any is known.

@@ -117,7 +117,7 @@ impl Series {
             },
             Event::Count(key, count) => Self {
                 count: *count,
-                ..Self::of_counter(key)
+                ..Self::of_counter(key)?
             },
             Event::Level(key, level) => Self {
                 level: *level,
@@ -174,13 +174,15 @@ impl Series {
         }
     }
 
-    fn of_counter(key: &Counter) -> Self {
-        match key {
+    fn of_counter(key: &Counter) -> Option<Self> {
+        Some(match key {
             Counter::Tokens(kind) => Self::new("tokens", &[kind.as_str()]),
             Counter::Sequences(phase) => Self::new("sequences", &[phase.as_str()]),
             Counter::Allocated(op, device) => Self::on("allocated", device, &[op]),
             Counter::Freed(op, device) => Self::on("freed", device, &[op]),
             Counter::BusyNanos(device) => Self::on("busy", device, &[]),
+            // The exporter works these out from each batch.
+            Counter::GpuSteps(..) | Counter::GpuStepNanos(..) => return None,
             Counter::Dropped(reason) => Self::new("dropped", &[reason.as_str()]),
             Counter::HostCpu(key) => match key {
                 HostCpu::Time(mode) => Self::new("cpu_time", &[mode.as_str()]),
@@ -192,7 +194,7 @@ impl Series {
                 }
                 HostCpu::Missed(event) => Self::new("cpu_missed", &[event.as_str()]),
             },
-        }
+        })
     }
 
     fn of_gauge(key: &Gauge) -> Self {

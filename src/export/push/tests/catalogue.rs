@@ -37,6 +37,8 @@ fn every_metric(now: SystemTime) -> Snapshot {
         Counter::Allocated(op.clone(), device.clone()),
         Counter::Freed(op.clone(), device.clone()),
         Counter::BusyNanos(device.clone()),
+        Counter::GpuSteps(device.clone(), Phase::Decode),
+        Counter::GpuStepNanos(device.clone(), Phase::Decode),
         Counter::HostCpu(HostCpu::Events(CpuEvent::Cycles, CpuMode::User)),
         Counter::Dropped(DropReason::DurationTooLong),
     ];

@@ -90,7 +90,7 @@ export function showOps(service) {
     clocks[0]?.clock,
     (value) => `${value} time`,
   );
-  const { ops = [], rest, gpus } = clocks.find((each) => each.clock === clock) ?? {};
+  const { ops = [], rest, gpus, is_mean } = clocks.find((each) => each.clock === clock) ?? {};
 
   update(document.querySelector("#ops h2"), steps ? "Time per step by op" : "Time by op");
   const note = joined(
@@ -99,7 +99,7 @@ export function showOps(service) {
     steps &&
       `mean ${seconds(steps.mean_seconds)}, p99 ${seconds(steps.p99_seconds)}${clock === "device" ? " on the host" : ""}`,
     mean_batch != null && `batch ${number(mean_batch)}`,
-    gpus > 1 && `${gpus} GPUs together`,
+    gpus > 1 && (is_mean ? `mean of the workers on ${gpus} GPUs` : `${gpus} GPUs together`),
   );
   const rows = rest ? [...ops, rest] : ops;
   const longest = Math.max(...rows.map((row) => row.seconds));

@@ -34,7 +34,11 @@ impl Display for Report {
         tables.extend([self.errors(), self.dropped()]);
         tables.iter().try_for_each(|table| table.fmt(f))?;
         (self.hotspots.iter()).try_for_each(|hotspots| hotspots.print(f))?;
-        paragraphs(&[self.gaps(), self.notes.clone()].concat(), f)
+        let without_steps = Vec::from_iter(self.note_on_gpus_without_steps());
+        paragraphs(
+            &[self.gaps(), without_steps, self.notes.clone()].concat(),
+            f,
+        )
     }
 }
 
