@@ -162,6 +162,53 @@ tests:
         eval_time: 159m
         exp_samples: []
 
+  - name: an op's growth is per step of its own GPU, whether one worker drives two or each has its own
+    interval: 1m
+    input_series:
+      # Each GPU has 1,000 steps a minute. gemm gains 2 ms a step on both, and norm 3 ms on GPU 1.
+      - series: 'inferometer_inter_token_latency_seconds_sum{service_name="ranks"}'
+        values: 0+100x59 6000+120x39
+      - series: 'inferometer_inter_token_latency_seconds_count{service_name="ranks"}'
+        values: 0+5000x99
+      - series: 'inferometer_step_duration_seconds_count{service_name="ranks", phase="decode"}'
+        values: 0+2000x99
+      - series: 'inferometer_gpu_steps_total{service_name="ranks", gpu="0", phase="decode"}'
+        values: 0+1000x99
+      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="gemm", clock="device", gpu="0", phase="decode"}'
+        values: 0+10x59 600+12x39
+      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="norm", clock="device", gpu="0", phase="decode"}'
+        values: 0+1x99
+      - series: 'inferometer_gpu_steps_total{service_name="ranks", gpu="1", phase="decode"}'
+        values: 0+1000x99
+      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="gemm", clock="device", gpu="1", phase="decode"}'
+        values: 0+10x59 600+12x39
+      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="norm", clock="device", gpu="1", phase="decode"}'
+        values: 0+1x59 60+4x39
+      - series: 'inferometer_inter_token_latency_seconds_sum{service_name="one"}'
+        values: 0+100x59 6000+120x39
+      - series: 'inferometer_inter_token_latency_seconds_count{service_name="one"}'
+        values: 0+5000x99
+      - series: 'inferometer_step_duration_seconds_count{service_name="one", phase="decode"}'
+        values: 0+1000x99
+      - series: 'inferometer_gpu_steps_total{service_name="one", gpu="0", phase="decode"}'
+        values: 0+1000x99
+      - series: 'inferometer_op_self_seconds_total{service_name="one", op="gemm", clock="device", gpu="0", phase="decode"}'
+        values: 0+10x59 600+12x39
+      - series: 'inferometer_op_self_seconds_total{service_name="one", op="norm", clock="device", gpu="0", phase="decode"}'
+        values: 0+1x99
+      - series: 'inferometer_gpu_steps_total{service_name="one", gpu="1", phase="decode"}'
+        values: 0+1000x99
+      - series: 'inferometer_op_self_seconds_total{service_name="one", op="gemm", clock="device", gpu="1", phase="decode"}'
+        values: 0+10x59 600+12x39
+      - series: 'inferometer_op_self_seconds_total{service_name="one", op="norm", clock="device", gpu="1", phase="decode"}'
+        values: 0+1x59 60+4x39
+    promql_expr_test:
+      - expr: round(1000 * inferometer:op_seconds:top_growth, 0.5)
+        eval_time: 1h25m
+        exp_samples:
+          - { labels: '{service_name="ranks", op="norm", clock="device", per="step"}', value: 3 }
+          - { labels: '{service_name="one", op="norm", clock="device", per="step"}', value: 3 }
+
   - name: the page names the op that grew most, and stays the same alert when that changes
     interval: 1m
     external_url: https://metrics.example/prometheus

@@ -26,6 +26,7 @@ from promql import (
 CALLS = "inferometer_op_duration_seconds"
 SELF = "inferometer_op_self_seconds_total"
 STEPS = "inferometer_step_duration_seconds"
+GPU_STEPS = "inferometer_gpu_steps_total"
 DECODE = 'phase="decode"'
 NO_PHASE = 'phase="none"'
 CARD = f'hw_type="gpu", {IN_NODE}, gpu=~"$gpu"'
@@ -60,8 +61,13 @@ def steps(over: str) -> str:
 
 
 def per_step(*matchers: str, over: str = STEP) -> str:
+    """Where each rank marks its own steps, the chosen GPUs may have only some of the service's."""
     seconds = in_steps(OP, SELF, IN_GPU, *matchers, over=over)
-    return f"{seconds} / on ({SERVICE}) group_left () {steps(over)}"
+    decode, plain = (
+        total(SERVICE, rate(GPU_STEPS, IN_GPU, phase, over=over)) for phase in (DECODE, NO_PHASE)
+    )
+    fed = f'label_replace({decode} > 0 or {plain} > 0, "of", "gpus", "", "")'
+    return f"{seconds} / on ({SERVICE}) group_left () min without (of) ({steps(over)} or {fed})"
 
 
 def growth() -> str:
@@ -169,7 +175,7 @@ DASHBOARD = page(
                     "GPU time per step, by op",
                     "device",
                     "Self time of the 15 largest kernels, graphs and copies on the chosen GPUs,"
-                    " divided by all of the service's decode steps.",
+                    " divided by the decode steps of the workers that use them.",
                     "Needs steps, and work timed on the GPU.",
                 ),
                 step_by_op(

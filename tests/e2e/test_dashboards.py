@@ -211,16 +211,37 @@ def test_time_per_step_covers_steps_without_a_phase_and_no_op_outside_decode_ste
         *(counter(ops, "phased", "none", 900, f"load{n}") for n in range(15)),
         *(counter(ops, "stepless", "none", 900, f"load{n}") for n in range(15)),
     ]
+    assert_gemm_per_step(tmp_path, series, {"vllm": 3, "phased": 2})
+
+
+def assert_gemm_per_step(tmp_path, series, by_service, gpus=".*"):
     [target] = PANELS["GPU time per step, by op"]["targets"]
-    query = re.sub(r"\$\{?\w+\}?", ".*", re.sub(r"\$__\w+", "5m", target["expr"]))
+    query = re.sub(r"\$__\w+", "5m", target["expr"]).replace("$gpu", gpus)
+    query = re.sub(r"\$\{?\w+\}?", ".*", query)
     expected = [
         {"labels": f'{{service_name="{service}", op="gemm", clock="device"}}', "value": seconds}
-        for service, seconds in [("vllm", 3), ("phased", 2)]
+        for service, seconds in by_service.items()
     ]
     check = {"expr": f"round({query})", "eval_time": "10m", "exp_samples": expected}
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
     (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
     subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
+
+
+@pytest.mark.parametrize(("gpus", "one_worker"), [("1", 3), (".*", 6)])
+def test_time_per_step_on_the_chosen_gpus_is_that_of_one_worker(tmp_path, gpus, one_worker):
+    def counter(metric, labels, rise):
+        series = f'inferometer_{metric}{{{labels}, phase="decode"}}'
+        return {"series": series, "values": f"0+{rise}x10"}
+
+    series = []
+    for service, workers in [("ranks", 2), ("one", 1)]:
+        named = f'service_name="{service}"'
+        series.append(counter("step_duration_seconds_count", named, 10 * workers))
+        for gpu in (f'{named}, gpu="0"', f'{named}, gpu="1"'):
+            series.append(counter("gpu_steps_total", gpu, 10))
+            series.append(counter("op_self_seconds_total", f'{gpu}, op="gemm", clock="device"', 30))
+    assert_gemm_per_step(tmp_path, series, {"ranks": 3, "one": one_worker}, gpus)
 
 
 def test_only_a_panels_first_query_asks_for_exemplars_as_grafana_drops_the_others():
