@@ -17,7 +17,7 @@ use std::{mem, thread, time::Duration};
 
 use inferometer_model::report::Report;
 
-use crate::{fork, os};
+use crate::{collector, fork, os};
 use shares::Shares;
 use signal::{Catcher, OwnWork};
 use symbols::Symbols;
@@ -124,6 +124,7 @@ pub fn start_sampling(hertz: u32) -> io::Result<()> {
         let message = format!("cannot sample at {hertz} Hz: choose from {least} to {most}");
         return Err(io::Error::new(ErrorKind::InvalidInput, message));
     }
+    collector::lock().mark_start();
     fork::install();
     let mut sampler = lock();
     if sampler.run.is_some() {
