@@ -29,7 +29,8 @@ pub(super) struct Rise {
 impl Threads {
     /// Reads the wait of at most `files` threads.
     pub(super) fn rise(&mut self, files: usize) -> Option<Rise> {
-        self.advance(clocks::of_threads()?, files, waited)
+        let running = clocks::of_threads(self.0.keys().copied());
+        self.advance(running.into_iter(), files, waited)
     }
 
     /// A thread's clock costs far less to read than its file, and a wait is booked when it ends. So

@@ -13,7 +13,7 @@ mod timers;
 use std::io::{self, ErrorKind};
 use std::ops::RangeInclusive;
 use std::sync::{LazyLock, Mutex, MutexGuard};
-use std::{mem, thread, time::Duration};
+use std::{iter, mem, thread, time::Duration};
 
 use inferometer_model::report::Report;
 
@@ -63,14 +63,15 @@ impl Run {
 
     fn shares_from_now(period: Duration) -> Shares<ThreadTimer> {
         let start_timer = |thread, period| ThreadTimer::start(thread, period).ok();
-        Shares::new(period, start_timer, &timers::read_clocks())
+        Shares::new(period, start_timer, &timers::read_clocks(iter::empty()))
     }
 
     fn add_up(&mut self, tally: &mut Tally) {
         let own_work = OwnWork::start();
         let (stacks, lost) = self.catcher.take();
         let origins = Vec::from_iter(stacks.iter().map(|stack| stack.origin));
-        let seconds = self.shares.share(&timers::read_clocks(), &origins);
+        let now = timers::read_clocks(self.shares.threads());
+        let seconds = self.shares.share(&now, &origins);
 
         let kept = stacks.len() as f64 / (stacks.len() + lost) as f64;
         for (stack, seconds) in stacks.iter().zip(seconds) {
@@ -157,7 +158,8 @@ pub fn stop_sampling() {
     let mut sampler = lock();
     sampler.add_up();
     if let (Some(run), Some(tally)) = (sampler.run.take(), &mut sampler.tally) {
-        tally.pass(run.shares.finish(&timers::read_clocks()));
+        let now = timers::read_clocks(run.shares.threads());
+        tally.pass(run.shares.finish(&now));
     }
 }
 

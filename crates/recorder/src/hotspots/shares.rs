@@ -69,6 +69,10 @@ impl<T> Shares<T> {
         }
     }
 
+    pub(super) fn threads(&self) -> impl Iterator<Item = i32> {
+        self.threads.keys().copied()
+    }
+
     /// The seconds for each sample. One that the process's timer took on a thread with its own
     /// timer is spare, and gets none.
     pub(super) fn share(&mut self, now: &Clocks, samples: &[Origin]) -> Vec<Option<f64>> {
@@ -96,9 +100,12 @@ impl<T> Shares<T> {
     }
 
     fn book(&mut self, now: &Clocks) {
-        self.pool += now.process - mem::replace(&mut self.process, now.process);
+        let passed = now.process - mem::replace(&mut self.process, now.process);
+        self.pool += passed;
         for (&id, &clock) in &now.threads {
-            let thread = self.threads.entry(id).or_insert(Thread::at(0.0));
+            // An old thread may be seen late, and its past is not this run's.
+            let first_seen = Thread::at((clock - passed).max(0.0));
+            let thread = self.threads.entry(id).or_insert(first_seen);
             let ran = clock - mem::replace(&mut thread.clock, clock);
             if thread.timer.is_none() && thread.owed + ran >= self.period.as_secs_f64() {
                 thread.timer = (self.start_timer)(id, self.period);
@@ -125,7 +132,7 @@ impl<T> Shares<T> {
     /// Leaves out time that `thread` spent on the sampler's own work.
     pub(super) fn excuse(&mut self, thread: i32, seconds: f64) {
         self.process += seconds;
-        self.threads.entry(thread).or_insert(Thread::at(0.0)).clock += seconds;
+        (self.threads.entry(thread)).and_modify(|thread| thread.clock += seconds);
     }
 
     /// The time that no sample stands for.
@@ -215,6 +222,13 @@ mod tests {
     }
 
     #[test]
+    fn an_old_thread_that_is_seen_late_does_not_bring_its_past() {
+        let mut shares = each_second(&clocks(50.0, &[]));
+        let now = clocks(52.0, &[(1, 52.0)]);
+        assert_eq!(shares.share(&now, &[shared(1)]), [Some(2.0)]);
+    }
+
+    #[test]
     fn only_time_since_the_start_earns_a_timer() {
         let mut shares = each_second(&clocks(50.0, &[(1, 50.0)]));
         shares.share(&clocks(52.5, &[(1, 50.5), (2, 2.0)]), &[]);
@@ -225,8 +239,8 @@ mod tests {
     fn the_samplers_own_work_is_left_out() {
         let mut shares = two_timed();
         shares.excuse(1, 2.0);
-        shares.excuse(9, 0.5);
-        let now = clocks(6.0, &[(1, 4.0), (2, 1.0), (9, 0.5)]);
+        shares.excuse(2, 0.5);
+        let now = clocks(6.0, &[(1, 4.0), (2, 1.5)]);
         let seconds = shares.share(&now, &[own(1), shared(8)]);
         assert_eq!(seconds, [Some(1.0), Some(0.5)]);
     }

@@ -76,8 +76,8 @@ impl Drop for ThreadTimer {
 }
 
 /// Without `/proc` there are no threads, and the process's timer serves them all.
-pub(super) fn read_clocks() -> Clocks {
-    let threads = clocks::of_threads().into_iter().flatten();
+pub(super) fn read_clocks(known: impl Iterator<Item = i32>) -> Clocks {
+    let threads = clocks::of_threads(known).into_iter();
     Clocks {
         threads: threads.map(|(id, nanos)| (id, seconds(nanos))).collect(),
         process: seconds(clocks::read(libc::CLOCK_PROCESS_CPUTIME_ID).unwrap_or_default()),
