@@ -5,7 +5,7 @@ use inferometer_model::{Clock, EventType, Gpu, Phase};
 use super::noise::{self, Background, Z};
 use super::pair::Pair;
 use super::part::{Judged, Kind, Part};
-use super::side::GpuTime;
+use super::side::{Calls, GpuTime, Steps};
 
 pub(super) const NAME: &str = "idle";
 /// Less than this share of a step is noise, however steady the gaps are.
@@ -36,7 +36,7 @@ pub(super) fn part(pair: &Pair, gpu: Gpu, host: &[Part]) -> Part {
     };
     let is_clear = outside.is_some()
         || behind.is_some_and(accounts_for_it)
-        || exceeds_noise(pair, times, net, sign);
+        || exceeds_noise(pair, gpu, times, net, sign);
     part.judged = Judged::of(is_clear && net > floor(pair, net, sign));
     if let Some(op) = behind.filter(|_| part.is_significant()) {
         part.op.clone_from(&op.op);
@@ -98,13 +98,14 @@ fn outside_marks(pair: &Pair, times: [&GpuTime; 2]) -> Option<[f64; 2]> {
     is_clear.then(|| gaps.map(|gaps| gaps.before_launched))
 }
 
-fn exceeds_noise(pair: &Pair, times: [&GpuTime; 2], change: f64, sign: f64) -> bool {
+fn exceeds_noise(pair: &Pair, gpu: Gpu, times: [&GpuTime; 2], change: f64, sign: f64) -> bool {
     let [base, current] = times;
     let drift = noise::drift(Clock::Host) * base.idle.min(current.idle);
     if let Some(error) = noise::measured([base.idle_noise, current.idle_noise]) {
         return change > Z * error + drift + 0.01 * step(pair);
     }
-    let of_step = noise::of_mean(pair.sides().map(|steps| &steps.time), Clock::Device);
+    let steps = pair.sides().map(|steps| own_steps(steps, gpu));
+    let of_step = noise::of_mean(steps.each_ref(), Clock::Device);
     let (Some([in_steps, between]), Some(old), Some(new)) =
         (noise_of_gaps(pair, times, sign), base.gaps, current.gaps)
     else {
@@ -115,6 +116,14 @@ fn exceeds_noise(pair: &Pair, times: [&GpuTime; 2], change: f64, sign: f64) -> b
     let between_work = net(times, new.between_work - old.between_work, sign);
     change > in_steps && (between_work > in_steps / 2.0 || change > of_step)
         || base.steps == current.steps && change.min(between_work) > between
+}
+
+/// A replica may have few of the steps. They are taken to vary as much as all do.
+fn own_steps(steps: &Steps, gpu: Gpu) -> Calls {
+    steps.fed.get(&gpu).map_or(steps.time, |fed| Calls {
+        stddev: steps.time.stddev,
+        ..*fed
+    })
 }
 
 /// The noise of a recording's idle time: of that in steps, and of that between work.

@@ -21,6 +21,8 @@ struct Worker {
     /// What `norm` takes more on the last of its GPUs, and what its step takes more.
     slower_norm: u64,
     longer_step: u64,
+    /// What the even steps and the odd ones wait on top of that.
+    waits: [u64; 2],
 }
 
 impl Worker {
@@ -33,11 +35,12 @@ impl Worker {
             marks_steps: true,
             slower_norm: 0,
             longer_step: 0,
+            waits: [0; 2],
         }
     }
 
     fn work(&self) {
-        for _ in 0..self.steps {
+        for wait in self.waits.iter().cycle().take(self.steps as usize) {
             recorder::internal::set_phase(self.phase);
             for gpu in &self.gpus {
                 let more = self.slower_norm * u64::from(Some(gpu) == self.gpus.last());
@@ -47,7 +50,7 @@ impl Worker {
                 }
             }
             if self.marks_steps {
-                let length = Duration::from_micros(8000 + self.longer_step);
+                let length = Duration::from_micros(8000 + self.longer_step + wait);
                 Step::record(self.phase, 8, length);
             }
         }
@@ -170,6 +173,20 @@ fn a_slow_replica_has_its_whole_slowdown_and_moves_the_mean_by_its_share_of_the_
     assert_eq!(causes(&explanation), ["norm, kernel, 3, 2000"]);
     assert_eq!(micros(&explanation).round(), 800.0);
     assert_notes(&explanation, "GPU 3 works in 40% of the steps");
+}
+
+#[test]
+fn the_idle_time_of_a_replica_with_few_steps_is_judged_by_those_few() {
+    let replicas = four(|gpu, replica| {
+        replica.steps = if gpu == 3 { 3 } else { 2000 };
+        replica.waits = [0, 4000];
+    });
+    let by_chance = explain(&replicas, |_, replica| replica.waits.reverse());
+    assert_eq!(causes(&by_chance), [""; 0]);
+    let stalled = explain(&replicas, |at, replica| {
+        replica.longer_step = if at == 3 { 20_000 } else { 0 };
+    });
+    assert_eq!(causes(&stalled), ["idle, idle, 3, 20000"]);
 }
 
 #[test]
