@@ -1,7 +1,7 @@
 //! Counts one process's steps for each GPU that it gives work. Once the totals of several
 //! processes are added up, nothing else tells which steps a GPU's time belongs to.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use inferometer_model::{Counter, Device, Event, Gpu, Latency, Phase};
 
@@ -12,99 +12,100 @@ const MAX_FED: usize = 256;
 ///
 /// Device times come later than their step, and a step may end long after its work began. But a
 /// rank that once loaded its weights through GPU 0 does not feed that for good.
+///
+/// CUPTI may hold a busy GPU's records for far longer. So work that has a call for each step that
+/// its GPU has not yet had gets them all.
 #[derive(Default)]
 pub(crate) struct StepsByGpu<const REACH: u32 = 16> {
     batch: u64,
-    recent: VecDeque<Marked>,
-    /// The last batch whose steps count for each, unless more work comes.
-    fed_until: BTreeMap<(Device, Phase), u64>,
+    marked: ByPhase,
+    /// What `marked` was before each batch that is in reach.
+    before: VecDeque<ByPhase>,
+    fed: BTreeMap<(Device, Phase), Fed>,
 }
 
+type ByPhase = [Marked; Phase::ALL.len()];
+
+/// All steps of a phase, from the process's first to some later one.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Marked {
-    batch: u64,
-    phase: Phase,
     count: u64,
     nanos: u64,
+}
+
+#[derive(Default)]
+struct Fed {
+    /// The last batch whose steps count, unless more work comes.
+    until: u64,
+    /// The steps that were counted or passed over.
+    settled: Marked,
 }
 
 impl<const REACH: u32> StepsByGpu<REACH> {
     /// Takes the process's next batch of totals, and adds to it what the GPUs' counters rise by.
     pub(crate) fn add_to(&mut self, events: &mut Vec<Event>) {
         self.batch += 1;
-        let (now, reach) = (self.batch, u64::from(REACH));
-        let expired = (self.recent).partition_point(|steps| steps.batch + reach < now);
-        self.recent.drain(..expired);
-        self.fed_until.retain(|_, until| *until + reach >= now);
-        let marked = (Phase::ALL.iter()).filter_map(|&phase| Marked::of(events, phase, now));
-        self.recent.extend(marked);
-
-        let working = BTreeSet::from_iter(events.iter().filter_map(work));
-        for key in &working {
-            if self.fed_until.len() < MAX_FED {
-                self.fed_until.entry(key.clone()).or_default();
-            }
+        if self.before.len() > REACH as usize {
+            self.before.pop_front();
         }
-        for (key @ (device, phase), until) in &mut self.fed_until {
-            let counted = (*until).min(now - 1);
-            if working.contains(key) {
-                *until = now + reach;
+        self.before.push_back(self.marked);
+        let calls = self.read(events);
+
+        for (key @ (device, phase), fed) in &mut self.fed {
+            let marked = self.marked[*phase as usize];
+            let calls = calls.get(key);
+            if let Some(&calls) = calls {
+                fed.until = self.batch + u64::from(REACH);
+                if marked.count - fed.settled.count > calls {
+                    fed.settled = fed.settled.max(self.before[0][*phase as usize]);
+                }
             }
-            if *until < now {
+            if fed.until < self.batch {
                 continue;
             }
-            let news = (self.recent.iter().rev()).take_while(|steps| steps.batch > counted);
-            let (mut count, mut nanos) = (0_u64, 0_u64);
-            for steps in news.filter(|steps| steps.phase == *phase) {
-                count = count.saturating_add(steps.count);
-                nanos = nanos.saturating_add(steps.nanos);
-            }
-            if count > 0 || working.contains(key) {
-                events.push(Event::Count(
-                    Counter::GpuSteps(device.clone(), *phase),
-                    count,
-                ));
+            let count = marked.count - fed.settled.count;
+            let nanos = marked.nanos - fed.settled.nanos;
+            fed.settled = marked;
+            if count > 0 || calls.is_some() {
+                let key = Counter::GpuSteps(device.clone(), *phase);
+                events.push(Event::Count(key, count));
             }
             if count > 0 {
-                events.push(Event::Count(
-                    Counter::GpuStepNanos(device.clone(), *phase),
-                    nanos,
-                ));
+                let key = Counter::GpuStepNanos(device.clone(), *phase);
+                events.push(Event::Count(key, nanos));
             }
         }
+    }
+
+    /// Notes the steps and the GPUs of a batch, and returns the calls on each.
+    fn read(&mut self, events: &[Event]) -> BTreeMap<(Device, Phase), u64> {
+        let mut calls = BTreeMap::<_, u64>::new();
+        for event in events {
+            match event {
+                Event::Latencies(Latency::Step(phase, _), steps) => {
+                    let marked = &mut self.marked[*phase as usize];
+                    let nanos = steps.sum_nanos().try_into().unwrap_or(u64::MAX);
+                    marked.count = marked.count.saturating_add(steps.count());
+                    marked.nanos = marked.nanos.saturating_add(nanos);
+                }
+                Event::Ops(key, op) if key.device.gpu != Gpu::None && op.durations.count() > 0 => {
+                    let sum = calls.entry((key.device.clone(), key.phase)).or_default();
+                    *sum = sum.saturating_add(op.durations.count());
+                }
+                _ => {}
+            }
+        }
+        for key in calls.keys() {
+            if self.fed.len() < MAX_FED {
+                self.fed.entry(key.clone()).or_default();
+            }
+        }
+        calls
     }
 
     /// Whether it knows nothing that a later batch could need.
     pub(crate) fn is_empty(&self) -> bool {
-        self.recent.is_empty() && self.fed_until.is_empty()
-    }
-}
-
-impl Marked {
-    fn of(events: &[Event], phase: Phase, batch: u64) -> Option<Self> {
-        let (mut count, mut nanos) = (0_u64, 0_u128);
-        for event in events {
-            if let Event::Latencies(Latency::Step(of, _), steps) = event
-                && *of == phase
-            {
-                count = count.saturating_add(steps.count());
-                nanos = nanos.saturating_add(steps.sum_nanos());
-            }
-        }
-        (count > 0).then(|| Self {
-            batch,
-            phase,
-            count,
-            nanos: nanos.try_into().unwrap_or(u64::MAX),
-        })
-    }
-}
-
-fn work(event: &Event) -> Option<(Device, Phase)> {
-    match event {
-        Event::Ops(key, op) if key.device.gpu != Gpu::None && op.durations.count() > 0 => {
-            Some((key.device.clone(), key.phase))
-        }
-        _ => None,
+        self.marked == ByPhase::default() && self.fed.is_empty()
     }
 }
 
@@ -151,6 +152,12 @@ mod tests {
         assert_eq!(counted(&["s0", "s", "s", "s", "s0"]), [Some(5), None]);
         let long_pause = [&["s0"][..], &["s"; 20], &["s0"]].concat();
         assert_eq!(counted(&long_pause), [Some(6), None]);
+    }
+
+    #[test]
+    fn work_that_was_held_back_for_long_gets_all_its_steps() {
+        let held = [&["s"; 20][..], &["00000000000000000000"]].concat();
+        assert_eq!(counted(&held.repeat(3)), [Some(60), None]);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 """The capture library on a stand-in driver and CUPTI, which are built from NVIDIA's headers."""
 
 import functools
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from exporters import Serve
+from wheels import new_venv
 
 SOURCES = Path(__file__).with_name("cupti")
 RELEASES = ["12.1", "12.8", "13.0", "13.5"]
@@ -21,6 +23,7 @@ GIB = 1 << 30
 COUNT = "inferometer_op_duration_seconds_count"
 DROPPED = "inferometer_recorder_dropped_total"
 STEPS = "inferometer_step_duration_seconds_count"
+GPU_STEPS = "inferometer_gpu_steps_total"
 
 
 def on_path(name):
@@ -362,3 +365,40 @@ def test_a_forked_child_leaves_cupti_alone_and_counts_nothing_twice(engine):
 def test_a_worker_that_skips_its_exit_handlers_loses_nothing(engine):
     assert engine.run("load", "init", "generate", "_exit") == []
     assert engine.on_device(COUNT) == CALLS
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    return new_venv(tmp_path_factory.mktemp("venv"))
+
+
+def run_ranks(engine, venv, **env):
+    """Two ranks that have their own recorder, with 100 and 300 steps."""
+    folder, cupti = engine.stand_ins("12.8")
+    env |= {
+        "INFEROMETER_ENDPOINT": engine.exporter.otlp_http,
+        "LD_LIBRARY_PATH": str(folder),
+        "STAND_IN_CUPTI": str(cupti),
+    }
+    ranks = [venv / "python", SOURCES / "ranks.py", "100", "300"]
+    command = [on_path("inferometer"), "run", "--", *ranks]
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE) as process:
+        engine.exporter.wait_for_total(COUNT, 400, 'clock="device"')
+        engine.exporter.wait_for_total(STEPS, 400)
+    assert process.returncode == 0
+
+
+def test_captured_kernels_are_shared_among_the_steps_of_their_ranks_own_recorder(engine, venv):
+    run_ranks(engine, venv)
+    command = ["inferometer", "report", "--format=json", engine.exporter.address]
+    [report] = json.loads(subprocess.check_output(command))["reports"]
+    per_step = {op["gpu"]: op["seconds_per_step"] for op in report["ops"] if op["op"] == "norm"}
+    assert per_step == pytest.approx({"0": 700e-6, "1": 700e-6})
+    assert engine.series(GPU_STEPS, "gpu", "phase") == {"0 decode": 100, "1 decode": 300}
+
+
+def test_steps_under_another_identity_feed_no_captured_gpu(engine, venv):
+    run_ranks(engine, venv, MODEL="known to one recorder")
+    assert engine.series(STEPS, "gen_ai_request_model") == {"known to one recorder": 400}
+    assert engine.series(COUNT, "gen_ai_request_model", having='clock="device"') == {"-": 400}
+    assert engine.series(GPU_STEPS, "gpu") == {}

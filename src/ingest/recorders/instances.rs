@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
-use inferometer_model::{Event, Gauge, Identity};
+use inferometer_model::{Gauge, Identity};
 
-use super::cgroups::Cgroups;
-use crate::store::StepsByGpu;
+use super::{cgroups::Cgroups, processes::Processes};
 
 /// Recorders send each second, so one that has been silent this long was killed or is stopped.
 const GAUGES_LAST: Duration = Duration::from_secs(5);
@@ -23,10 +22,6 @@ const MAX_INSTANCES: usize = 1 << 16;
 /// The gauges of all processes together.
 const MAX_LEVELS: usize = 1 << 16;
 
-/// How long the GPUs of a silent process are kept, and of how many processes at most.
-const GPUS_LAST: Duration = Duration::from_secs(600);
-const MAX_WITH_GPUS: usize = 1 << 13;
-
 pub(super) type Levels = Vec<(Gauge, f64)>;
 
 #[derive(Default)]
@@ -34,8 +29,7 @@ pub(super) struct Instances {
     sequences: HashMap<u64, Sequence>,
     live: HashMap<u64, Live>,
     levels: usize,
-    /// With when each was last heard.
-    steps: HashMap<u64, (SystemTime, StepsByGpu)>,
+    pub(super) processes: Processes,
     pub(super) cgroups: Cgroups,
 }
 
@@ -99,22 +93,6 @@ impl Instances {
         true
     }
 
-    /// Adds to the sums of a batch that was admitted the steps that they hold for each GPU.
-    pub(super) fn count_steps_by_gpu(
-        &mut self,
-        id: u64,
-        sums: &mut Vec<Event>,
-        is_last: bool,
-        now: SystemTime,
-    ) {
-        let mut steps =
-            (self.steps.remove(&id)).map_or_else(StepsByGpu::default, |(_, steps)| steps);
-        steps.add_to(sums);
-        if !is_last && !steps.is_empty() && self.steps.len() < MAX_WITH_GPUS {
-            self.steps.insert(id, (now, steps));
-        }
-    }
-
     fn forget_half(&mut self) {
         let mut ends = Vec::from_iter(self.sequences.values().map(|known| known.until));
         let middle = *ends.select_nth_unstable(MAX_INSTANCES / 2).1;
@@ -123,13 +101,12 @@ impl Instances {
 
     pub(super) fn expire(&mut self, now: SystemTime) {
         self.cgroups.expire(now);
+        self.processes.expire(now);
         self.sequences.retain(|_, known| known.until > now);
         self.live.retain(|_, live| live.heard + GAUGES_LAST > now);
-        self.steps.retain(|_, (heard, _)| *heard + GPUS_LAST > now);
         self.levels = self.live.values().map(|live| live.levels.len()).sum();
         self.sequences.shrink_to(self.sequences.len() * 2);
         self.live.shrink_to(self.live.len() * 2);
-        self.steps.shrink_to(self.steps.len() * 2);
     }
 
     /// When each service was last heard, and its gauges over its processes. Their peaks fell at

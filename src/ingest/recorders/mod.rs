@@ -2,6 +2,7 @@
 
 mod cgroups;
 mod instances;
+mod processes;
 mod slow_step;
 
 use std::sync::{Arc, Mutex};
@@ -16,6 +17,7 @@ use inferometer_model::{Counter, Event, HostCpu, Reading};
 use super::{Ingest, body::Incoming, otlp};
 use crate::store::{Source, SourceError, Store, lock};
 use instances::Instances;
+use processes::Process;
 
 const SOURCE: &str = "recorder";
 const MALFORMED: &str = "malformed_batch";
@@ -94,7 +96,11 @@ impl Recorders {
                         (instances.cgroups).news(&identity, &batch.throttled_cgroups, *rise, now);
                 }
             }
-            instances.count_steps_by_gpu(batch.instance, &mut sums, batch.is_last, now);
+            let process = match batch.process {
+                Some(id) => Process::Named(id, identity.clone()),
+                None => Process::Unnamed(batch.instance),
+            };
+            (instances.processes).count_steps_by_gpu(process, &mut sums, batch.is_last, now);
             store.record(&identity, sums, now);
             if !batch.is_last && !instances.hold(batch.instance, identity, levels, now) {
                 health.count_dropped(TOO_MANY_GAUGES, 1);

@@ -1,7 +1,7 @@
 use std::time::UNIX_EPOCH;
 
 use inferometer_model::{
-    Call, CpuEvent, CpuMode, EventType, Gauge, Gpu, Latency, OpKey, Operation,
+    BatchClass, Call, CpuEvent, CpuMode, EventType, Gauge, Gpu, Latency, OpKey, Operation, Phase,
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -47,6 +47,29 @@ fn calls(services: &Services) -> BTreeMap<(String, String, Gpu), u64> {
 
 fn calls_of(services: &Services, service: &str, op: &str, gpu: u32) -> Option<u64> {
     calls(services).remove(&(service.into(), op.into(), Gpu::Index(gpu)))
+}
+
+#[test]
+fn a_gpu_whose_steps_found_no_room_gets_no_time_per_step() {
+    let mut services = services(5000);
+    let step = Event::Latency(Latency::Step(Phase::None, BatchClass::One), MS.into());
+    let fed = |gpu| {
+        let device = Device::from(Gpu::Index(gpu));
+        let time = Counter::GpuStepNanos(device.clone(), Phase::None);
+        let steps = Counter::GpuSteps(device, Phase::None);
+        [Event::Count(steps, 1), Event::Count(time, 1_000_000)]
+    };
+    let ranks = [step.clone(), copy("load", 0), step, copy("load", 1)];
+    services.record(&named("chat"), ranks.into_iter().chain(fed(0)), at(0));
+    services.record(&named("chat"), junk(5000), at(0));
+    services.record(&named("chat"), (4..200).flat_map(fed), at(0));
+    services.record(&named("chat"), fed(1), at(0));
+
+    let report = services.all()[0].report(at(1));
+    let loads = report.ops.iter().filter(|row| &*row.labels.op == "load");
+    let per_step = loads.map(|row| (row.labels.device.gpu, row.seconds_per_step));
+    let expected = [(Gpu::Index(0), Some(0.001)), (Gpu::Index(1), None)];
+    assert_eq!(BTreeMap::from_iter(per_step), expected.into());
 }
 
 #[test]

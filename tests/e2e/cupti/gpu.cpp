@@ -112,6 +112,13 @@ void launch_many(int count) {
     }
 }
 
+void launch_on(int gpu, int micros) {
+    auto record = kernel("norm", RUNTIME(cudaLaunchKernel_v7000), 0, micros);
+    record.deviceId = gpu;
+    write_record(&record, sizeof record);
+    now += micros;
+}
+
 void launch_odd() {
     enqueue(kernel(nullptr, 0, 0, 1));
     enqueue(kernel("say \"\xff\"\n", 0, 1, 2));

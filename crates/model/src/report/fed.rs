@@ -24,20 +24,33 @@ pub struct FedGpu {
 impl FedGpu {
     /// Empty if each GPU had all the phase's `steps`, or none worked in that phase.
     pub(super) fn all(totals: &Totals, phase: Phase, steps: u64) -> Vec<Self> {
-        let devices = totals.counters.iter().filter_map(|(key, _)| match key {
-            Counter::GpuSteps(device, _) if device.gpu != Gpu::None => Some(device),
+        let counted = totals.counters.iter().filter_map(|(key, _)| match key {
+            Counter::GpuSteps(device, _) => Some(device),
             _ => None,
         });
-        let counter = |key| totals.counters.get(&key).copied().unwrap_or_default();
-        let fed = |device: &Device| Self {
-            device: device.clone(),
-            count: counter(Counter::GpuSteps(device.clone(), phase)),
-            total_seconds: counter(Counter::GpuStepNanos(device.clone(), phase)) as f64 / 1e9,
+        let mut devices = BTreeSet::from_iter(counted);
+        let ops = totals.ops.iter().filter(|(key, _)| key.phase == phase);
+        let mut working = BTreeSet::from_iter(ops.map(|(key, _)| &key.device));
+        // Past the limit on series a GPU's counters lose their GPU, and its steps are not known.
+        if devices.contains(&Device::default()) {
+            devices.extend(&working);
+        }
+        devices.retain(|device| device.gpu != Gpu::None);
+        working.retain(|device| device.gpu != Gpu::None);
+
+        let counter = |key| totals.counters.get(&key).copied();
+        let fed = |device: &Device| {
+            let count = counter(Counter::GpuSteps(device.clone(), phase));
+            let nanos = counter(Counter::GpuStepNanos(device.clone(), phase));
+            let (count, nanos) = count.zip(nanos).unwrap_or_default();
+            Self {
+                device: device.clone(),
+                count,
+                total_seconds: nanos as f64 / 1e9,
+            }
         };
-        let mut gpus = Vec::from_iter(BTreeSet::from_iter(devices).into_iter().map(fed));
-        let has_work =
-            (totals.ops.iter()).any(|(key, _)| key.phase == phase && key.device.gpu != Gpu::None);
-        if !has_work || gpus.iter().all(|gpu| gpu.count == steps) {
+        let mut gpus = Vec::from_iter(devices.into_iter().map(fed));
+        if working.is_empty() || gpus.iter().all(|gpu| gpu.count == steps) {
             gpus.clear();
         }
         gpus
@@ -89,9 +102,9 @@ impl Report {
             };
         }
         if fed.is_empty() && assumed.len() > 1 {
-            let note = "Steps and GPU work come from different recorders, so every step is taken \
-                        to feed every GPU. If several ranks each mark their own, a GPU's times per \
-                        step are too low by their number.";
+            let note = "No process is known to have both steps and GPU work, so every step is \
+                        taken to feed every GPU. If several ranks each mark their own, a GPU's \
+                        times per step are too low by their number.";
             return Some(note.into());
         }
         FedGpu::note_on_those_without_steps(&left_out)

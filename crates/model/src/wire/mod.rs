@@ -29,8 +29,10 @@ const MAX_MESSAGE: usize = 32 << 10;
 /// What one recorder measured since its batch before.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
-    /// Tells this process from all others, its forks included.
+    /// Tells this recorder from all others, its forks included.
     pub instance: u64,
+    /// The same for all recorders in one process, and for no other. A sender may not know it.
+    pub process: Option<u64>,
     /// Rises with each new batch, and stays the same when one is sent again.
     pub sequence: u64,
     /// The process is exiting, so its gauges no longer hold.
@@ -74,6 +76,8 @@ struct Header {
     identity: BTreeMap<String, String>,
     #[prost(btree_map = "fixed64, uint64", tag = "6")]
     throttled_cgroups: BTreeMap<u64, u64>,
+    #[prost(fixed64, optional, tag = "7")]
+    process: Option<u64>,
 }
 
 impl Batch {
@@ -88,6 +92,7 @@ impl Batch {
         let header = Header {
             version: VERSION,
             instance: self.instance,
+            process: self.process,
             sequence: self.sequence,
             is_last: self.is_last,
             identity: attributes
@@ -128,6 +133,7 @@ impl Batch {
         let attributes = header.identity.iter();
         let batch = Self {
             instance: header.instance,
+            process: header.process,
             sequence: header.sequence,
             is_last: header.is_last,
             identity: attributes.fold(Identity::default(), |so_far, (k, v)| so_far.with(k, v)),

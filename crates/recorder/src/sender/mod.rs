@@ -3,6 +3,7 @@
 pub(crate) mod courier;
 mod http;
 mod outbox;
+mod process;
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -55,6 +56,7 @@ impl Control {
         outbox.sends_cpu_readings = host::claim();
         if let Err(error) = os::spawn("inferometer", move || {
             let (exporter, feed) = &*settings;
+            outbox.process = process::id();
             run(exporter, feed, outbox, &variables, has_warned, &requests)
         }) {
             warn(format_args!("cannot start the thread that sends: {error}"));

@@ -16,6 +16,7 @@ const SERIES_PER_BATCH: usize = 512;
 
 pub(super) struct Outbox {
     instance: u64,
+    pub(super) process: Option<u64>,
     sequence: u64,
     waiting: VecDeque<Vec<u8>>,
     /// False where another recorder in this process sends them.
@@ -26,6 +27,7 @@ impl Outbox {
     pub(super) fn new(instance: u64) -> Self {
         Self {
             instance,
+            process: None,
             sequence: 0,
             waiting: VecDeque::new(),
             sends_cpu_readings: true,
@@ -84,6 +86,7 @@ impl Outbox {
             self.sequence += 1;
             let batch = Batch {
                 instance: self.instance,
+                process: self.process,
                 sequence: self.sequence,
                 is_last: is_last && sums.is_empty(),
                 identity: identity.clone(),
