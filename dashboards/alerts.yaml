@@ -214,16 +214,22 @@ groups:
 
       # Time per step takes load out of an op's time. Spans carry no steps, so tokens stand in.
       # vLLM's llm_request is the whole request, and would always be the op that grew most.
-      # A GPU has only the steps of its own workers, and an op counts where it takes longest.
+      # A GPU has only the steps of its own workers, and work on no GPU has all. An op counts where
+      # it takes longest.
       - record: inferometer:op_seconds:per_step5m
         expr: |
           max without (gpu) (
             sum by (service_name, gen_ai_request_model, op, event_type, clock, gpu) (
-              rate(inferometer_op_self_seconds_total{phase!="prefill", gpu!="none"}[5m])
-              or rate(inferometer_op_duration_seconds_sum{phase!="prefill", gpu!="none"}[5m])
+              rate(inferometer_op_self_seconds_total{phase!="prefill", op!="llm_request"}[5m])
+              or rate(inferometer_op_duration_seconds_sum{phase!="prefill", op!="llm_request"}[5m])
             )
             / on (service_name, gen_ai_request_model, gpu) group_left (per) label_replace(
-              sum by (service_name, gen_ai_request_model, gpu) (rate(inferometer_gpu_steps_total{phase!="prefill"}[5m])) > 0,
+              sum by (service_name, gen_ai_request_model, gpu) (rate(inferometer_gpu_steps_total{phase!="prefill", gpu!="none"}[5m])) > 0
+              or label_replace(
+                sum by (service_name, gen_ai_request_model) (rate(inferometer_step_duration_seconds_count{phase!="prefill"}[5m])) > 0
+                and on (service_name, gen_ai_request_model) rate(inferometer_gpu_steps_total{phase!="prefill", gpu!="none"}[5m]) > 0,
+                "gpu", "none", "", ""
+              ),
               "per", "step", "", ""
             )
           )

@@ -209,6 +209,23 @@ tests:
           - { labels: '{service_name="ranks", op="norm", clock="device", per="step"}', value: 3 }
           - { labels: '{service_name="one", op="norm", clock="device", per="step"}', value: 3 }
 
+  - name: an op that runs both on a GPU and on none counts where it takes longest, in one series
+    interval: 1m
+    input_series:
+      - series: 'inferometer_step_duration_seconds_count{service_name="ranks", phase="decode"}'
+        values: 0+2000x10
+      - series: 'inferometer_gpu_steps_total{service_name="ranks", gpu="0", phase="decode"}'
+        values: 0+1000x10
+      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="sample", clock="host", gpu="0", phase="decode"}'
+        values: 0+1x10
+      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="sample", clock="host", gpu="none", phase="decode"}'
+        values: 0+10x10
+    promql_expr_test:
+      - expr: round(1000 * inferometer:op_seconds:per_step5m, 0.5)
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{service_name="ranks", op="sample", clock="host", per="step"}', value: 5 }
+
   - name: the page names the op that grew most, and stays the same alert when that changes
     interval: 1m
     external_url: https://metrics.example/prometheus

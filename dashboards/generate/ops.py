@@ -61,13 +61,22 @@ def steps(over: str) -> str:
 
 
 def per_step(*matchers: str, over: str = STEP) -> str:
-    """Where each rank marks its own steps, the chosen GPUs may have only some of the service's."""
-    seconds = in_steps(OP, SELF, IN_GPU, *matchers, over=over)
+    """Where each rank marks its own steps, the chosen GPUs may have only some of the service's.
+
+    Work on no GPU is that of all ranks, whichever GPUs are chosen with it.
+    """
+    on_gpus, on_none = (
+        in_steps(OP, SELF, IN_GPU, gpu, *matchers, over=over)
+        for gpu in ('gpu!="none"', 'gpu="none"')
+    )
     decode, plain = (
         total(SERVICE, rate(GPU_STEPS, IN_GPU, phase, over=over)) for phase in (DECODE, NO_PHASE)
     )
     fed = f'label_replace({decode} > 0 or {plain} > 0, "of", "gpus", "", "")'
-    return f"{seconds} / on ({SERVICE}) group_left () min without (of) ({steps(over)} or {fed})"
+    per = f"/ on ({SERVICE}) group_left ()"
+    gpus = f"{on_gpus} {per} min without (of) ({steps(over)} or {fed})"
+    host = f'label_replace({on_none} {per} {steps(over)}, "of", "host", "", "")'
+    return total(OP, f"{gpus} or {host}")
 
 
 def growth() -> str:

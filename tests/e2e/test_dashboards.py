@@ -244,6 +244,23 @@ def test_time_per_step_on_the_chosen_gpus_is_that_of_one_worker(tmp_path, gpus, 
     assert_gemm_per_step(tmp_path, series, {"ranks": 3, "one": one_worker}, gpus)
 
 
+def test_work_on_no_gpu_is_shared_among_all_steps_whichever_gpus_are_chosen(tmp_path):
+    def counter(metric, rise, labels=""):
+        series = f'inferometer_{metric}{{service_name="ranks", phase="decode", {labels}}}'
+        return {"series": series, "values": f"0+{rise}x10"}
+
+    # Each of four ranks has 10 steps, and in each 3 s on its GPU and 2 s on none.
+    gemm = 'op="gemm", clock="device"'
+    series = [
+        counter("step_duration_seconds_count", 40),
+        counter("op_self_seconds_total", 80, f'{gemm}, gpu="none"'),
+        *(counter("gpu_steps_total", 10, f'gpu="{gpu}"') for gpu in range(4)),
+        *(counter("op_self_seconds_total", 30, f'{gemm}, gpu="{gpu}"') for gpu in range(4)),
+    ]
+    for gpus, seconds in [("none", 2), ("1|none", 5), (".*", 5)]:
+        assert_gemm_per_step(tmp_path, series, {"ranks": seconds}, gpus)
+
+
 def test_only_a_panels_first_query_asks_for_exemplars_as_grafana_drops_the_others():
     later = [target for panel in PANELS.values() for target in panel["targets"][1:]]
     assert [target["expr"] for target in later if target["exemplar"]] == []
