@@ -19,7 +19,7 @@ const MAX_PROCESSES: usize = 1 << 13;
 pub(super) enum Process {
     /// One service's steps say nothing of another's work, so each identity is apart.
     Named(u64, Identity),
-    /// The instance of a recorder that does not name its process.
+    /// The instance of a recorder that does not name its process, and so is alone in it.
     Unnamed(u64),
 }
 
@@ -41,7 +41,8 @@ impl Processes {
         let mut steps =
             (self.held.remove(&process)).map_or_else(StepsByGpu::default, |(_, steps)| steps);
         steps.add_to(sums);
-        if steps.is_empty() {
+        let is_over = is_last && matches!(process, Process::Unnamed(_));
+        if is_over || steps.is_empty() {
             return;
         }
         if self.held.len() >= MAX_PROCESSES {
@@ -118,10 +119,17 @@ mod tests {
     }
 
     #[test]
+    fn nothing_is_kept_of_a_recorder_that_was_alone_in_its_process() {
+        let mut processes = Processes::default();
+        exit(&mut processes, Process::Unnamed(1), step(), 0);
+        assert!(processes.held.is_empty());
+    }
+
+    #[test]
     fn processes_that_have_exited_make_room_though_nothing_scrapes() {
         let mut processes = Processes::default();
         for id in 0..MAX_PROCESSES as u64 {
-            exit(&mut processes, Process::Unnamed(id), step(), 0);
+            exit(&mut processes, named(id, "batch"), step(), 0);
         }
         exit(&mut processes, named(1, "chat"), step(), 11);
         assert_eq!(exit(&mut processes, named(1, "chat"), work(), 11), 1);

@@ -54,9 +54,10 @@ impl Control {
         let (variables, has_warned) = (Variables::read(), was_warned());
         let mut outbox = Outbox::new(random());
         outbox.sends_cpu_readings = host::claim();
+        let may_be_shared = process::may_be_shared();
         if let Err(error) = os::spawn("inferometer", move || {
             let (exporter, feed) = &*settings;
-            outbox.process = process::id();
+            outbox.process = may_be_shared.then(process::id).flatten();
             run(exporter, feed, outbox, &variables, has_warned, &requests)
         }) {
             warn(format_args!("cannot start the thread that sends: {error}"));

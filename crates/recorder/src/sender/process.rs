@@ -5,7 +5,12 @@
 
 use std::hash::Hasher;
 use std::os::unix::fs::MetadataExt;
-use std::{fs, process};
+use std::{env, fs, process};
+
+/// Whether the CUDA driver may load the capture library, and with it a second recorder.
+pub(super) fn may_be_shared() -> bool {
+    env::var_os("CUDA_INJECTION64_PATH").is_some()
+}
 
 /// A hash of what any process on the host could read. Without `/proc` there is none.
 pub(super) fn id() -> Option<u64> {
