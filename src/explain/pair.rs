@@ -8,6 +8,7 @@ use inferometer_model::{Clock, EventType, Gpu, Phase};
 use super::findings::pageable;
 use super::noise::Background;
 use super::side::{Calls, GpuTime, Op, OpId, Side, Steps, Unit};
+use crate::store::has_own_workers;
 
 /// How far a step's device work may outlast it before the step's own length says too little.
 const OUTRUN: f64 = 1.1;
@@ -91,8 +92,9 @@ impl Pair {
 
     /// Whether the GPUs work for different steps, as those of ranks and replicas do.
     pub(super) fn has_workers_apart(&self) -> bool {
-        let is_apart =
-            |steps: &Steps| (steps.fed.values()).any(|fed| fed.count < 0.9 * steps.time.count);
+        let is_apart = |steps: &Steps| {
+            (steps.fed.values()).any(|fed| has_own_workers(fed.count, steps.time.count))
+        };
         self.steps.iter().any(is_apart)
     }
 

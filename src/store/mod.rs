@@ -19,7 +19,7 @@ pub(crate) use recorder::RecorderSource;
 pub(crate) use services::Limits;
 use services::Services;
 pub(crate) use source::{Source, SourceError};
-pub(crate) use steps_by_gpu::StepsByGpu;
+pub(crate) use steps_by_gpu::{StepsByGpu, has_own_workers};
 
 use crate::slow_steps::SlowSteps;
 

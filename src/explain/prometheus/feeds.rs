@@ -9,9 +9,7 @@ use super::api::{Labels, Series};
 use super::measure::{Measured, Timed};
 use super::slices::Slices;
 use crate::explain::from_report::CONCURRENT_STEPS;
-
-/// A GPU with less than this share of its pod's steps has workers of its own.
-const ALL_STEPS: f64 = 0.9;
+use crate::store::has_own_workers;
 
 pub(super) struct Feeds<'a> {
     measured: &'a Measured,
@@ -29,7 +27,8 @@ struct Pod {
 impl Pod {
     fn has_workers_apart(&self) -> bool {
         let counts = || self.gpus.values();
-        counts().any(|&steps| steps > 0.0) && counts().any(|&steps| steps < ALL_STEPS * self.steps)
+        counts().any(|&steps| steps > 0.0)
+            && counts().any(|&steps| has_own_workers(steps, self.steps))
     }
 }
 

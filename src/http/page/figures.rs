@@ -9,6 +9,7 @@ use inferometer_model::{
 use serde::Serialize;
 
 use super::interval::{Amount, Interval, ratio};
+use crate::store::has_own_workers;
 
 const MAX_ROWS: usize = 12;
 
@@ -169,7 +170,9 @@ fn breakdown<'a>(
     }
     gpus.remove(&Gpu::None);
     let is_mean = interval.counters().any(|(key, fed)| {
-        matches!(key, Counter::GpuSteps(_, of) if *of == phase) && fed > 0.0 && fed < 0.9 * steps
+        matches!(key, Counter::GpuSteps(_, of) if *of == phase)
+            && fed > 0.0
+            && has_own_workers(fed, steps)
     });
 
     let whole = by_name.values().map(|(seconds, _)| seconds).sum();
