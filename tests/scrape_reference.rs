@@ -36,6 +36,7 @@ fn buckets() -> String {
         ("inter-token latency, time per output token", Layout::Token),
         ("time to first token", Layout::FirstToken),
         ("requests", Layout::Request),
+        ("prompt and reply lengths, in tokens", Layout::Length),
     ]
     .map(|(name, layout)| {
         let grid = layout.grid();

@@ -34,6 +34,7 @@ fn summary(step: &SlowStep) -> Value {
         "service": step.identity.get(Identity::SERVICE),
         "phase": step.phase,
         "batch_size": step.batch_size,
+        "shape": step.shape,
         "start_unix_seconds": seconds(step.start_unix_nanos()),
         "duration_seconds": seconds(step.duration_nanos),
         "usual_seconds": seconds(step.usual_nanos),

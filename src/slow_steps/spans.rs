@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::time::{Duration, UNIX_EPOCH};
 
-use inferometer_model::TraceContext;
 use inferometer_model::slow_step::{SlowStep, StepEvent};
+use inferometer_model::{StepShape, TraceContext};
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue};
 use opentelemetry_sdk::{Resource, trace::SpanData};
@@ -110,7 +110,9 @@ fn step_attributes(step: &SlowStep) -> Vec<KeyValue> {
             step.is_incomplete(),
         )),
     ];
-    attributes.into_iter().flatten().collect()
+    let shape = step.shape.into_iter().flat_map(StepShape::fields);
+    let shape = shape.map(|(field, n)| KeyValue::new(format!("inferometer.{field}"), i64::from(n)));
+    attributes.into_iter().flatten().chain(shape).collect()
 }
 
 fn event_attributes(event: &StepEvent) -> Vec<KeyValue> {

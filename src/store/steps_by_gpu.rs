@@ -56,6 +56,12 @@ impl<const REACH: u32> StepsByGpu<REACH> {
         }
         self.before.push_back(self.marked);
         let calls = self.read(events);
+        events.retain(|event| {
+            !matches!(
+                event,
+                Event::Count(Counter::WorkerSteps(_) | Counter::WorkerStepNanos(_), _)
+            )
+        });
 
         for (key @ (device, phase), fed) in &mut self.fed {
             let marked = self.marked[*phase as usize];
@@ -83,16 +89,24 @@ impl<const REACH: u32> StepsByGpu<REACH> {
         }
     }
 
+    fn mark(&mut self, phase: Phase, steps: u64, nanos: u64) {
+        let marked = &mut self.marked[phase as usize];
+        marked.count = marked.count.saturating_add(steps);
+        marked.nanos = marked.nanos.saturating_add(nanos);
+    }
+
     /// Notes the steps and the GPUs of a batch, and returns the calls on each.
     fn read(&mut self, events: &[Event]) -> BTreeMap<(Device, Phase), u64> {
         let mut calls = BTreeMap::<_, u64>::new();
         for event in events {
             match event {
                 Event::Latencies(Latency::Step(phase, _), steps) => {
-                    let marked = &mut self.marked[*phase as usize];
                     let nanos = steps.sum_nanos().try_into().unwrap_or(u64::MAX);
-                    marked.count = marked.count.saturating_add(steps.count());
-                    marked.nanos = marked.nanos.saturating_add(nanos);
+                    self.mark(*phase, steps.count(), nanos);
+                }
+                Event::Count(Counter::WorkerSteps(phase), steps) => self.mark(*phase, *steps, 0),
+                Event::Count(Counter::WorkerStepNanos(phase), nanos) => {
+                    self.mark(*phase, 0, *nanos)
                 }
                 Event::Ops(key, op) if key.device.gpu != Gpu::None && op.durations.count() > 0 => {
                     let sum = calls.entry((key.device.clone(), key.phase)).or_default();
@@ -123,12 +137,14 @@ mod tests {
 
     use super::*;
 
-    /// The steps that count for GPUs 0 and 1. In a batch, `s` is a step and a digit work on a GPU.
+    /// The steps that count for GPUs 0 and 1. In a batch, `s` is a step, `w` one that a worker
+    /// ran for a scheduler elsewhere, and a digit work on a GPU.
     fn counted(batches: &[&str]) -> [Option<u64>; 2] {
         let (mut steps, mut all) = (StepsByGpu::<2>::default(), Totals::default());
         let time = Duration::from_millis(1);
         let event = |sign: char| match sign.to_digit(10).map(Gpu::Index) {
             Some(gpu) => Event::Op(OpKey::new("gemm", EventType::Kernel, gpu), Call::new(time)),
+            None if sign == 'w' => Event::Count(Counter::WorkerSteps(Phase::None), 1),
             None => Event::Latency(Latency::Step(Phase::None, BatchClass::One), time.into()),
         };
         for batch in batches {
@@ -164,6 +180,11 @@ mod tests {
     fn work_that_was_held_back_for_long_gets_all_its_steps() {
         let held = [&["s"; 20][..], &["00000000000000000000"]].concat();
         assert_eq!(counted(&held.repeat(3)), [Some(60), None]);
+    }
+
+    #[test]
+    fn a_workers_gpu_gets_the_steps_that_it_ran_for_a_scheduler_elsewhere() {
+        assert_eq!(counted(&["ww1", "w1"]), [None, Some(3)]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, anyhow};
-use inferometer_recorder::{Phase, Request, RequestKind, Stage, Step};
+use inferometer_recorder::{Request, RequestKind, Stage, Step, StepShape};
 use tokenizers::{
     DecodeStream, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper,
     PreTokenizerWrapper, Tokenizer,
@@ -118,13 +118,12 @@ struct Sequence<'a> {
 impl Sequence<'_> {
     fn step(&mut self) -> Result<String> {
         let cached = self.cache.len();
-        let phase = match cached {
-            0 => Phase::Prefill,
-            _ => Phase::Decode,
-        };
-        let _step = Step::start(phase, 1);
-
         let unseen = &self.tokens[cached..];
+        let _step = Step::start_shaped(match cached {
+            0 => StepShape::default().with_prefill(1, unseen.len() as u32, 0),
+            _ => StepShape::default().with_decode(1, cached as u32),
+        });
+
         let logits = Stage::FORWARD.time(|| self.model.forward(unseen, &mut self.cache))?;
         let token = Stage::SAMPLING.time(|| self.model.likeliest_token(&logits))?;
         self.tokens.push(token);

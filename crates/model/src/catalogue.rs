@@ -10,7 +10,8 @@ pub enum Kind {
     Counter,
     /// Rises and falls.
     Gauge,
-    /// A distribution of durations.
+    /// A distribution of durations or, where the unit is tokens, of lengths in which a second stands
+    /// for a token.
     Histogram,
 }
 
@@ -132,12 +133,46 @@ catalogue! {
         "Time from one token of a request to its next, observed for each token.";
     TOKENS: Counter("inferometer.tokens", "{token}", &["type"])
         "Tokens read from prompts and generated.";
+    REQUEST_TOKENS: Histogram("inferometer.request.tokens", "{token}", &["type"])
+        "Length of the prompt and of the reply, observed once for a successful request.";
     REQUESTS_IN_FLIGHT: Gauge("inferometer.requests.in_flight", "{request}", &[])
         "Requests that have started and not ended.";
+    REQUESTS_WAITING: Gauge("inferometer.requests.waiting", "{request}", &[])
+        "Requests that wait for a place in an engine's batch.";
+    KV_CACHE_USAGE: Gauge("inferometer.kv_cache.usage", "1", &[])
+        "Share of the KV cache that requests hold, as a mean over a service's engines.";
+    PREEMPTIONS: Counter("inferometer.preemptions", "{sequence}", &[])
+        "Sequences that lost their KV cache to others, and must compute it again.";
+    PREFIX_CACHE_QUERIED: Counter("inferometer.prefix_cache.queried_tokens", "{token}", &[])
+        "Prompt tokens that were looked up in the prefix cache.";
+    PREFIX_CACHE_HIT: Counter("inferometer.prefix_cache.hit_tokens", "{token}", &[])
+        "Prompt tokens that were found in the prefix cache, and so not computed.";
+    SPECULATION_DRAFTED: Counter("inferometer.speculation.drafted_tokens", "{token}", &[])
+        "Tokens that speculative decoding proposed.";
+    SPECULATION_ACCEPTED: Counter("inferometer.speculation.accepted_tokens", "{token}", &[])
+        "Proposed tokens that the model accepted.";
     STEP_DURATION: Histogram("inferometer.step.duration", "s", &["phase", "batch"])
         "Time of one pass of the engine over a batch.";
     STEP_SEQUENCES: Counter("inferometer.step.sequences", "{sequence}", &["phase"])
         "Sum of the batch sizes of steps.";
+    STEPS_SHAPED: Counter("inferometer.steps.shaped", "{step}", &["phase"])
+        "Steps whose shape is known. Divide the next seven by it for the mean shape.";
+    STEP_PREFILL_SEQUENCES: Counter("inferometer.step.prefill_sequences", "{sequence}", &["phase"])
+        "Sum over steps of the sequences that read their prompt.";
+    STEP_PREFILL_TOKENS: Counter("inferometer.step.prefill_tokens", "{token}", &["phase"])
+        "Sum over steps of the prompt tokens that were computed.";
+    STEP_PREFILL_CONTEXT: Counter("inferometer.step.prefill_context", "{token}", &["phase"])
+        "Sum over steps of the tokens that prefilling sequences had before the step.";
+    STEP_DECODE_SEQUENCES: Counter("inferometer.step.decode_sequences", "{sequence}", &["phase"])
+        "Sum over steps of the sequences that generated.";
+    STEP_DECODE_CONTEXT: Counter("inferometer.step.decode_context", "{token}", &["phase"])
+        "Sum over steps of the tokens that generating sequences had before the step.";
+    STEP_DECODE_POSITIONS: Counter("inferometer.step.decode_positions", "{token}", &["phase"])
+        "Sum over speculative steps of the positions that generating sequences computed.";
+    STEP_DECODE_TOKENS: Counter("inferometer.step.decode_tokens", "{token}", &["phase"])
+        "Sum over speculative steps of the tokens that generating sequences emitted.";
+    STEPS_SAMPLED: Counter("inferometer.steps.sampled", "{step}", &["event_type", "phase"])
+        "Steps on which the ops of a sampled event type were timed. Divide their time by this.";
     STAGE_DURATION: Histogram("inferometer.stage.duration", "s", &["stage"])
         "Time of one stage of serving, such as tokenization or sampling.";
 

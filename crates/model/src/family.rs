@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::HashMap, time::SystemTime};
 use crate::catalogue::{self, Metric};
 use crate::{
     Counter, Device, Gauge, Histogram, HostCpu, Identity, Latency, Name, OpKey, Operation, Phase,
-    Service, Snapshot,
+    SchedulerCount, Service, ShapeField, Snapshot,
 };
 
 /// All series of one metric.
@@ -141,7 +141,9 @@ fn service_points<'a>(service: &'a Service, add: &mut impl FnMut(&'static Metric
         add(metric, labels, row.since, Value::Histogram(&row.value));
     }
     for (key, row) in totals.counters.rows() {
-        let (metric, labels) = counter_series(key);
+        let Some((metric, labels)) = counter_series(key) else {
+            continue;
+        };
         let per_unit = if metric.unit == "s" { 1e9 } else { 1.0 };
         add(
             metric,
@@ -206,12 +208,45 @@ fn latency_series(key: &Latency) -> (&'static Metric, Values<'_>) {
             &REQUEST_DURATION,
             [operation_labels(operation), vec![optional(error)]].concat(),
         ),
+        Latency::Length(kind) => (&REQUEST_TOKENS, vec![text(kind.as_str())]),
     }
 }
 
-fn counter_series(key: &Counter) -> (&'static Metric, Values<'_>) {
+fn shape_metric(field: ShapeField) -> &'static Metric {
     use catalogue::*;
-    match key {
+    match field {
+        ShapeField::PrefillSequences => &STEP_PREFILL_SEQUENCES,
+        ShapeField::PrefillTokens => &STEP_PREFILL_TOKENS,
+        ShapeField::PrefillContext => &STEP_PREFILL_CONTEXT,
+        ShapeField::DecodeSequences => &STEP_DECODE_SEQUENCES,
+        ShapeField::DecodeContext => &STEP_DECODE_CONTEXT,
+        ShapeField::DecodePositions => &STEP_DECODE_POSITIONS,
+        ShapeField::DecodeTokens => &STEP_DECODE_TOKENS,
+    }
+}
+
+fn scheduler_metric(count: SchedulerCount) -> &'static Metric {
+    use catalogue::*;
+    match count {
+        SchedulerCount::Preemptions => &PREEMPTIONS,
+        SchedulerCount::PrefixCacheQueried => &PREFIX_CACHE_QUERIED,
+        SchedulerCount::PrefixCacheHit => &PREFIX_CACHE_HIT,
+        SchedulerCount::Drafted => &SPECULATION_DRAFTED,
+        SchedulerCount::Accepted => &SPECULATION_ACCEPTED,
+    }
+}
+
+fn counter_series(key: &Counter) -> Option<(&'static Metric, Values<'_>)> {
+    use catalogue::*;
+    Some(match key {
+        Counter::WorkerSteps(_) | Counter::WorkerStepNanos(_) => return None,
+        Counter::ShapedSteps(phase) => (&STEPS_SHAPED, vec![text(phase.as_str())]),
+        Counter::Shape(phase, field) => (shape_metric(*field), vec![text(phase.as_str())]),
+        Counter::SampledSteps(event_type, phase) => (
+            &STEPS_SAMPLED,
+            vec![text(event_type.as_str()), text(phase.as_str())],
+        ),
+        Counter::Scheduler(count) => (scheduler_metric(*count), vec![]),
         Counter::Tokens(kind) => (&TOKENS, vec![text(kind.as_str())]),
         Counter::Sequences(phase) => (&STEP_SEQUENCES, vec![text(phase.as_str())]),
         Counter::Allocated(op, device) => (&MEMORY_ALLOCATED, op_on_gpu_labels(op, device)),
@@ -233,13 +268,15 @@ fn counter_series(key: &Counter) -> (&'static Metric, Values<'_>) {
             ),
             HostCpu::Missed(event) => (&HOST_CPU_EVENTS_MISSED, vec![text(event.as_str())]),
         },
-    }
+    })
 }
 
 fn gauge_series(key: &Gauge) -> (&'static Metric, Values<'_>) {
     use catalogue::*;
     match key {
         Gauge::InFlight => (&REQUESTS_IN_FLIGHT, vec![]),
+        Gauge::Waiting => (&REQUESTS_WAITING, vec![]),
+        Gauge::KvCacheUsage => (&KV_CACHE_USAGE, vec![]),
         Gauge::MemoryInUse(device) => (&MEMORY_IN_USE, gpu_labels(device)),
         Gauge::MemoryPeak(device) => (&MEMORY_PEAK, gpu_labels(device)),
         Gauge::Occupancy(op, device) => (&KERNEL_OCCUPANCY, op_on_gpu_labels(op, device)),

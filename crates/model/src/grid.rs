@@ -32,6 +32,8 @@ pub enum Layout {
     FirstToken,
     /// Whole requests.
     Request,
+    /// The lengths of prompts and replies. A second stands for a token.
+    Length,
 }
 
 impl Layout {
@@ -82,6 +84,10 @@ impl Layout {
                 MS: [40_960, 81_920, 100, 250, 500],
                 S: [1, 2, 4, 8, 15],
                 S: TAIL
+            ),
+            Self::Length => grid!(3;
+                S: [1, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16_384, 32_768],
+                S: [65_536, 131_072, 262_144, 524_288]
             ),
         }
     }

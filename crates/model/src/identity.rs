@@ -17,6 +17,9 @@ impl Identity {
     pub const VERSION: &str = "service.version";
     /// The attribute that names the model.
     pub const MODEL: &str = "gen_ai.request.model";
+    /// The attribute by which an engine's spans say that a plugin records their requests too.
+    #[doc(hidden)]
+    pub const RECORDS_REQUESTS: &str = "inferometer.records_requests";
     /// The attributes that are labels without any configuration.
     #[doc(hidden)]
     pub const STANDARD: &[&str] = &[

@@ -1,8 +1,10 @@
 //! What tells one series from another within a service.
 
+use std::time::Duration;
+
 use crate::{
     BatchClass, Clock, CpuEvent, CpuMode, Device, DropReason, EventType, Gpu, Layout, Name, Phase,
-    TokenType,
+    SchedulerCount, ShapeField, TokenType,
 };
 
 /// The labels of an op.
@@ -43,6 +45,18 @@ pub struct Operation {
     pub provider: Option<Name>,
 }
 
+impl Operation {
+    /// The operation of a request to vLLM, whose server starts each id with a mark of its route.
+    pub fn of_vllm_request(id: &str) -> Option<&'static str> {
+        match id.split_once(['-', '_'])?.0 {
+            "chatcmpl" | "resp" => Some("chat"),
+            "cmpl" => Some("text_completion"),
+            "embd" => Some("embeddings"),
+            _ => None,
+        }
+    }
+}
+
 /// A series of durations other than an op's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -59,11 +73,18 @@ pub enum Latency {
     PerOutputToken(Operation),
     /// A whole request, with the type of its error if it failed.
     Request(Operation, Option<Name>),
+    /// The tokens of a request's prompt or reply, as given by [`Latency::of_tokens`].
+    Length(TokenType),
 }
 
 impl Latency {
     /// The error type of a request that was given up half-way, as by a client that hung up.
     pub const CANCELLED: &str = "cancelled";
+
+    /// What a histogram of lengths counts for so many tokens.
+    pub fn of_tokens(tokens: u64) -> Duration {
+        Duration::from_secs(tokens)
+    }
 
     /// The layout of this series' histogram.
     pub fn layout(&self) -> Layout {
@@ -73,13 +94,14 @@ impl Latency {
             Self::InterToken | Self::PerOutputToken(_) => Layout::Token,
             Self::FirstToken(_) => Layout::FirstToken,
             Self::Request(..) => Layout::Request,
+            Self::Length(_) => Layout::Length,
         }
     }
 
     /// Replaces every name that a user chose with [`Name::OVERFLOW`].
     pub fn fold_into_overflow(&mut self) {
         let names = match self {
-            Self::Step(..) | Self::InterToken => [None, None, None],
+            Self::Step(..) | Self::InterToken | Self::Length(_) => [None, None, None],
             Self::Stage(name) => [Some(name), None, None],
             Self::FirstToken(of) | Self::PerOutputToken(of) => {
                 [of.name.as_mut(), of.provider.as_mut(), None]
@@ -100,6 +122,19 @@ pub enum Counter {
     Tokens(TokenType),
     /// The sum of the steps' batch sizes.
     Sequences(Phase),
+    /// The steps whose shape is known.
+    ShapedSteps(Phase),
+    /// The sum of one field of their shapes.
+    Shape(Phase, ShapeField),
+    /// The steps on which work of a type that is only sampled was timed.
+    SampledSteps(EventType, Phase),
+    /// What an engine's scheduler counts.
+    Scheduler(SchedulerCount),
+    /// The steps that a worker ran for a scheduler in another process, which counts them itself.
+    /// They only serve to give the worker's GPUs their [`Self::GpuSteps`].
+    WorkerSteps(Phase),
+    /// The nanoseconds that those steps took.
+    WorkerStepNanos(Phase),
     /// Bytes allocated by an op.
     Allocated(Name, Device),
     /// Bytes freed by an op.
@@ -140,6 +175,10 @@ pub enum HostCpu {
 pub enum Gauge {
     /// Requests started and not yet ended.
     InFlight,
+    /// Requests that wait for a place in the batch.
+    Waiting,
+    /// The share of the KV cache that requests hold, from 0 to 1.
+    KvCacheUsage,
     /// Bytes allocated and not yet freed.
     MemoryInUse(Device),
     /// The most that were in use at once.

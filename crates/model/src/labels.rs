@@ -117,6 +117,9 @@ label! {
         Api = "api",
         /// Work of a kind that its source does not tell.
         Unknown = "unknown",
+        /// A module of a model, timed on a sample of steps. Its time is also within a part of the
+        /// step, such as the forward pass.
+        Module = "module",
     }
 }
 
@@ -181,6 +184,48 @@ label! {
         Decode = "decode",
         /// Both in one batch.
         Mixed = "mixed",
+    }
+}
+
+impl Phase {
+    /// The phase of a step in which so many sequences read their prompt, and so many generate.
+    pub(crate) const fn of(prefilling: u32, decoding: u32) -> Self {
+        match (prefilling, decoding) {
+            (0, 0) => Self::None,
+            (_, 0) => Self::Prefill,
+            (0, _) => Self::Decode,
+            _ => Self::Mixed,
+        }
+    }
+}
+
+label! {
+    /// One number of a [`StepShape`](crate::StepShape), under the name of its field.
+    #[allow(missing_docs, reason = "the fields say what each is")]
+    ShapeField as "field of a shape" {
+        PrefillSequences = "prefill_sequences",
+        PrefillTokens = "prefill_tokens",
+        PrefillContext = "prefill_context",
+        DecodeSequences = "decode_sequences",
+        DecodeContext = "decode_context",
+        DecodePositions = "decode_positions",
+        DecodeTokens = "decode_tokens",
+    }
+}
+
+label! {
+    /// What an engine's scheduler counts.
+    SchedulerCount as "scheduler's counter" {
+        /// Sequences that lost their KV cache to others.
+        Preemptions = "preemptions",
+        /// Prompt tokens that were looked up in the prefix cache.
+        PrefixCacheQueried = "prefix_cache_queried",
+        /// Those that were found.
+        PrefixCacheHit = "prefix_cache_hit",
+        /// Tokens that speculation proposed.
+        Drafted = "drafted",
+        /// Those that the model accepted.
+        Accepted = "accepted",
     }
 }
 
@@ -278,6 +323,16 @@ label! {
         SlowStepRateLimit = "slow_step_rate_limit",
         /// The trace of a slow step that did not reach the exporter. The step is counted.
         SlowStepUnsent = "slow_step_unsent",
+        /// An engine plugin's hook on requests and tokens, which failed and is off.
+        RequestHookFailed = "request_hook_failed",
+        /// The same of its hook on steps.
+        StepHookFailed = "step_hook_failed",
+        /// The same of its hook on the queue, the caches and preemptions.
+        SchedulerHookFailed = "scheduler_hook_failed",
+        /// The same of its hook on a worker's parts of a step.
+        WorkerHookFailed = "worker_hook_failed",
+        /// The same of its hook on the model's modules.
+        ModuleHookFailed = "module_hook_failed",
     }
 }
 

@@ -34,6 +34,7 @@ mod name;
 mod occupancy;
 mod op;
 pub mod report;
+mod shape;
 #[doc(hidden)]
 pub mod slow_step;
 mod snapshot;
@@ -52,6 +53,7 @@ pub use labels::{
 };
 pub use name::Name;
 pub use occupancy::Resource;
+pub use shape::StepShape;
 pub use snapshot::{Service, Snapshot};
 
 // No part of the API: a source yields `Event`s, and `Totals` add them up.
@@ -63,7 +65,7 @@ pub use {
     histogram::{Exemplar, TraceContext},
     kernel::{is_communication, kernel_name},
     key::{Counter, Gauge, HostCpu, Latency, OpKey, Operation},
-    labels::{DropReason, TokenType},
+    labels::{DropReason, SchedulerCount, ShapeField, TokenType},
     name::printable,
     occupancy::{GpuProperties, Missing, Occupancy, Vendor},
     op::{OpTotals, Transfers},

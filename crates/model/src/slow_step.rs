@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Clock, Device, EventType, Identity, MAX_DURATION, Name, Phase, Route};
+use crate::{Clock, Device, EventType, Identity, MAX_DURATION, Name, Phase, Route, StepShape};
 
 /// The route, under the exporter's OTLP/HTTP address.
 pub const PATH: &str = "/v1/inferometer/slow-step";
@@ -40,6 +40,9 @@ pub struct SlowStep {
     pub phase: Phase,
     /// Its sequences, if they are known.
     pub batch_size: Option<u32>,
+    /// Its shape, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shape: Option<StepShape>,
     /// When it ended.
     pub end_unix_nanos: u64,
     /// How long it took.
@@ -130,8 +133,9 @@ impl SlowStep {
         self.lacks_start || self.left_out > 0
     }
 
-    /// The op with the most self time. Other threads count only if the step's own has no op, since
-    /// they may be busy with steps of their own.
+    /// The op with the most self time, if that could account for half of what the step took beyond
+    /// the usual. Other threads count only if the step's own has no op, since they may be busy with
+    /// steps of their own.
     pub fn top_op(&self) -> Option<&Name> {
         let mut times = BTreeMap::<_, u64>::new();
         for event in &self.events {
@@ -141,7 +145,8 @@ impl SlowStep {
             }
         }
         let top = (times.into_iter()).max_by_key(|&((is_own, _), time)| (is_own, time));
-        top.map(|((_, name), _)| name)
+        let excess = self.duration_nanos.saturating_sub(self.usual_nanos);
+        top.and_then(|((_, name), time)| (time >= excess / 2).then_some(name))
     }
 
     /// The body of a request.

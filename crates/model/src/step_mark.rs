@@ -117,14 +117,9 @@ impl StepMark {
     }
 
     fn of(prefilling: u32, decoding: u32) -> Option<Self> {
-        let phase = match (prefilling, decoding) {
-            (0, 0) => return None,
-            (_, 0) => Phase::Prefill,
-            (0, _) => Phase::Decode,
-            _ => Phase::Mixed,
-        };
+        let phase = Phase::of(prefilling, decoding);
         let batch_size = prefilling.saturating_add(decoding);
-        Some(Self { phase, batch_size })
+        (batch_size > 0).then_some(Self { phase, batch_size })
     }
 }
 

@@ -48,12 +48,16 @@ impl Ticks {
 
     /// The reading at which [`now`] gave `time`. It counts back, as the scale has only nine digits.
     pub(crate) fn at(time: Duration) -> Self {
+        let now = Self::now();
+        now.before(now.nanos_since(Self(0)).saturating_sub(nanos(time)))
+    }
+
+    /// The reading that came `nanos` before this one.
+    pub(crate) fn before(self, nanos: u64) -> Self {
         const SOME_TICKS: u64 = 1 << 32;
         let their_nanos = Self(SOME_TICKS).nanos_since(Self(0)).max(1);
-        let now = Self::now();
-        let ago = now.nanos_since(Self(0)).saturating_sub(nanos(time));
-        let ticks = u128::from(ago) * u128::from(SOME_TICKS) / u128::from(their_nanos);
-        Self(now.0.saturating_sub(ticks as u64))
+        let ticks = u128::from(nanos) * u128::from(SOME_TICKS) / u128::from(their_nanos);
+        Self(self.0.saturating_sub(ticks.try_into().unwrap_or(u64::MAX)))
     }
 
     /// Zero if `earlier` is later, as it can be by a few cycles when a thread changes core.

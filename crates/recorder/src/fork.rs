@@ -63,6 +63,7 @@ extern "C" fn in_child() {
         .memory_levels()
         .for_each(gauge::MemoryLevel::clear);
     gauge::IN_FLIGHT.clear();
+    gauge::SCHEDULER.clear();
     recent::clear();
     slow::forget_parent();
 }

@@ -31,6 +31,41 @@ impl InFlight {
     }
 }
 
+pub(crate) static SCHEDULER: SchedulerLevels = SchedulerLevels {
+    measured: AtomicBool::new(false),
+    waiting: AtomicU64::new(0),
+    kv_cache_usage_bits: AtomicU64::new(0),
+};
+
+/// The queue and the KV cache of the engine in this process.
+pub(crate) struct SchedulerLevels {
+    measured: AtomicBool,
+    waiting: AtomicU64,
+    kv_cache_usage_bits: AtomicU64,
+}
+
+impl SchedulerLevels {
+    pub(crate) fn set(&self, waiting: u64, kv_cache_usage: f64) {
+        self.waiting.store(waiting, Relaxed);
+        (self.kv_cache_usage_bits).store(kv_cache_usage.to_bits(), Relaxed);
+        self.measured.store(true, Relaxed);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.measured.store(false, Relaxed);
+    }
+
+    pub(crate) fn events(&self) -> Option<[Event; 2]> {
+        self.measured.load(Relaxed).then(|| {
+            let usage = f64::from_bits(self.kv_cache_usage_bits.load(Relaxed));
+            [
+                Event::Level(Gauge::Waiting, self.waiting.load(Relaxed) as f64),
+                Event::Level(Gauge::KvCacheUsage, usage),
+            ]
+        })
+    }
+}
+
 /// The memory in use on one GPU.
 #[derive(Debug, Default)]
 pub(crate) struct MemoryLevel {

@@ -7,7 +7,7 @@ use crate::{collector, os, sender};
 
 pub use crate::clock::now;
 pub use crate::sender::courier::Courier;
-pub use crate::step::record_past_step;
+pub use crate::step::StepWork;
 pub use crate::stopwatch::{Lap, Stopwatch, this_thread};
 
 /// Adds `events` to the totals, whether or not recording is on. A gauge keeps its last level.

@@ -33,6 +33,8 @@ mod clock;
 mod collector;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[doc(hidden)]
+pub mod engine;
 mod fork;
 mod gauge;
 mod host;
@@ -72,7 +74,9 @@ pub use collector::{identify, identity, report, reset, snapshot};
 pub use hotspots::{start_sampling, stop_sampling};
 pub use inferometer_model as model;
 pub use inferometer_model::report::Report;
-pub use inferometer_model::{Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot};
+pub use inferometer_model::{
+    Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot, StepShape,
+};
 #[cfg(feature = "tracing")]
 pub use layer::TracingLayer;
 pub use log::EventLog;

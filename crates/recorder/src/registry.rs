@@ -5,7 +5,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use inferometer_model::{
     BatchClass, Clock, Counter, Device, DropReason, Event, EventType, Gpu, Grid, Histogram,
-    Latency, Layout, Name, OpKey, Operation, Phase, Route, TokenType,
+    Latency, Layout, Name, OpKey, Phase, Route, SchedulerCount, ShapeField, TokenType,
 };
 
 use crate::gauge::MemoryLevel;
@@ -24,6 +24,48 @@ pub(crate) enum Series {
     Step(BatchClass),
     Latency(Latency),
     Counter(Counter),
+    PerPhase(PerPhase),
+}
+
+/// A counter that has the phase of its cell as a label.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum PerPhase {
+    ShapedSteps,
+    Shape(ShapeField),
+    SampledModuleSteps,
+    WorkerSteps,
+    WorkerStepNanos,
+}
+
+impl PerPhase {
+    const PLAIN: [Self; 4] = [
+        Self::ShapedSteps,
+        Self::SampledModuleSteps,
+        Self::WorkerSteps,
+        Self::WorkerStepNanos,
+    ];
+
+    fn key(self, phase: Phase) -> Counter {
+        match self {
+            Self::ShapedSteps => Counter::ShapedSteps(phase),
+            Self::Shape(field) => Counter::Shape(phase, field),
+            Self::SampledModuleSteps => Counter::SampledSteps(EventType::Module, phase),
+            Self::WorkerSteps => Counter::WorkerSteps(phase),
+            Self::WorkerStepNanos => Counter::WorkerStepNanos(phase),
+        }
+    }
+
+    pub(crate) fn slot(self, phase: Phase) -> Slot {
+        let offset = match self {
+            Self::ShapedSteps => 0,
+            Self::SampledModuleSteps => 1,
+            Self::WorkerSteps => 2,
+            Self::WorkerStepNanos => 3,
+            Self::Shape(field) => Self::PLAIN.len() as u16 + field as u16,
+        };
+        let id = Id(Id::PER_PHASE + offset);
+        Slot { id, phase }
+    }
 }
 
 impl Series {
@@ -32,7 +74,7 @@ impl Series {
             Self::Op(..) => Some(Layout::Op),
             Self::Step(_) => Some(Layout::Step),
             Self::Latency(key) => Some(key.layout()),
-            Self::Counter(_) => None,
+            Self::Counter(_) | Self::PerPhase(_) => None,
         }
     }
 
@@ -46,6 +88,7 @@ impl Series {
             ),
             Self::Latency(key) => (Some(key.clone()), Some(Counter::Tokens(TokenType::Output))),
             Self::Counter(key) => (None, Some(key.clone())),
+            Self::PerPhase(counter) => (None, Some(counter.key(phase))),
         }
     }
 
@@ -66,7 +109,7 @@ impl Series {
                 key.fold_into_overflow();
                 Self::Latency(key)
             }
-            Self::Step(_) | Self::Counter(_) => self.clone(),
+            Self::Step(_) | Self::Counter(_) | Self::PerPhase(_) => self.clone(),
         }
     }
 }
@@ -96,9 +139,13 @@ pub(crate) const STANDARD_STAGES: [&str; 5] = [
 impl Id {
     pub(crate) const INTER_TOKEN: Self = Self(0);
     pub(crate) const INPUT_TOKENS: Self = Self(1);
-    const STAGES: u16 = 2;
+    pub(crate) const INPUT_LENGTH: Self = Self(2);
+    pub(crate) const OUTPUT_LENGTH: Self = Self(3);
+    const STAGES: u16 = 4;
     const STEPS: u16 = Self::STAGES + STANDARD_STAGES.len() as u16;
     const DROPS: u16 = Self::STEPS + BatchClass::ALL.len() as u16;
+    const SCHEDULER: u16 = Self::DROPS + DropReason::ALL.len() as u16;
+    const PER_PHASE: u16 = Self::SCHEDULER + SchedulerCount::ALL.len() as u16;
 
     pub(crate) const fn standard_stage(index: u16) -> Self {
         Self(Self::STAGES + index)
@@ -114,6 +161,10 @@ impl Id {
 
     pub(crate) const fn dropped(reason: DropReason) -> Self {
         Self(Self::DROPS + reason as u16)
+    }
+
+    pub(crate) const fn scheduler(count: SchedulerCount) -> Self {
+        Self(Self::SCHEDULER + count as u16)
     }
 }
 
@@ -159,13 +210,22 @@ impl Registry {
         let tokens = [
             Series::Latency(Latency::InterToken),
             Series::Counter(Counter::Tokens(TokenType::Input)),
+            Series::Latency(Latency::Length(TokenType::Input)),
+            Series::Latency(Latency::Length(TokenType::Output)),
         ];
         let stages = STANDARD_STAGES.map(|name| Series::Latency(Latency::Stage(name.into())));
         let steps = BatchClass::ALL.iter().copied().map(Series::Step);
         let drops = DropReason::ALL
             .iter()
             .map(|&why| Series::Counter(Counter::Dropped(why)));
-        for series in tokens.into_iter().chain(stages).chain(steps).chain(drops) {
+        let scheduler =
+            (SchedulerCount::ALL.iter()).map(|&count| Series::Counter(Counter::Scheduler(count)));
+        let shape = ShapeField::ALL.iter().copied().map(PerPhase::Shape);
+        let per_phase = PerPhase::PLAIN.into_iter().chain(shape);
+        let all = (tokens.into_iter().chain(stages).chain(steps).chain(drops))
+            .chain(scheduler)
+            .chain(per_phase.map(Series::PerPhase));
+        for series in all {
             registry.insert(series);
         }
         registry
@@ -217,8 +277,8 @@ impl Registry {
     }
 
     /// Resolves a series of requests, and makes it exist before its first observation.
-    pub(crate) fn declare(&mut self, key: fn(Operation) -> Latency, operation: &Operation) -> Id {
-        let id = self.resolve(Series::Latency(key(operation.clone())));
+    pub(crate) fn declare(&mut self, key: Latency) -> Id {
+        let id = self.resolve(Series::Latency(key));
         if let Series::Latency(key) = &self.entry(id).series
             && !self.declared.contains(key)
         {
@@ -234,6 +294,7 @@ impl Registry {
             .iter()
             .flat_map(|(device, level)| level.events(device))
             .flatten()
+            .chain(crate::gauge::SCHEDULER.events().into_iter().flatten())
             .collect();
         if !self.declared.is_empty() {
             let empty = |key: &Latency| Event::Latencies(key.clone(), Histogram::new(key.layout()));

@@ -1,11 +1,11 @@
 //! Requests: the latencies that a client sees.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, time::Duration};
 
 use inferometer_model::{Latency, Name, Operation};
 
 use crate::cell::Sample;
-use crate::clock::Ticks;
+use crate::clock::{self, Ticks};
 use crate::gauge::IN_FLIGHT;
 use crate::registry::{self, Id, Series};
 use crate::{is_enabled, thread};
@@ -31,23 +31,44 @@ impl RequestKind {
         };
         let mut registry = registry::lock();
         Self {
-            first_token: registry.declare(Latency::FirstToken, &operation),
-            per_output_token: registry.declare(Latency::PerOutputToken, &operation),
-            duration: registry.declare(|operation| Latency::Request(operation, None), &operation),
+            first_token: registry.declare(Latency::FirstToken(operation.clone())),
+            per_output_token: registry.declare(Latency::PerOutputToken(operation.clone())),
+            duration: registry.declare(Latency::Request(operation, None)),
         }
     }
 
     /// Starts a request now. Call it on arrival, so that time in the queue counts.
     pub fn start(self) -> Request {
+        self.start_at(Ticks::now)
+    }
+
+    /// Starts a request that arrived `ago`.
+    #[doc(hidden)]
+    pub fn start_late(self, ago: Duration) -> Request {
+        self.start_at(|| Ticks::now().before(clock::nanos(ago)))
+    }
+
+    /// Creates the series of this kind's requests that end in `error`, at zero.
+    #[doc(hidden)]
+    pub fn expect(self, error: &str) {
+        let id = self.failed(error);
+        let mut registry = registry::lock();
+        if let Series::Latency(key) = &registry.entry(id).series {
+            registry.declare(key.clone());
+        }
+    }
+
+    fn start_at(self, start: impl FnOnce() -> Ticks) -> Request {
         Request(is_enabled().then(|| {
             IN_FLIGHT.enter();
-            let start = Ticks::now();
+            let start = start();
             Open {
                 kind: self,
                 start,
                 first_token: start,
                 last_token: start,
                 tokens: 0,
+                input_tokens: 0,
             }
         }))
     }
@@ -100,12 +121,14 @@ struct Open {
     first_token: Ticks,
     last_token: Ticks,
     tokens: u64,
+    input_tokens: u32,
 }
 
 impl Request {
     /// Counts the prompt's tokens.
     pub fn input_tokens(&mut self, tokens: u32) {
-        if self.0.is_some() {
+        if let Some(open) = &mut self.0 {
+            open.input_tokens = open.input_tokens.saturating_add(tokens);
             thread::record(
                 Id::INPUT_TOKENS,
                 Sample::amount(tokens.into()),
@@ -158,6 +181,14 @@ impl Request {
         self.end(Some(error_type));
     }
 
+    /// Lets go of a request whose end will not be seen. It gets no outcome.
+    #[doc(hidden)]
+    pub fn abandon(mut self) {
+        if self.0.take().is_some() {
+            IN_FLIGHT.leave();
+        }
+    }
+
     fn end(&mut self, error: Option<&str>) {
         let Some(open) = self.0.take() else {
             return;
@@ -166,6 +197,15 @@ impl Request {
         if error.is_none() && open.tokens > 1 {
             let each = now.nanos_since(open.first_token) / (open.tokens - 1);
             thread::record(open.kind.per_output_token, Sample::of(each), now);
+        }
+        for (id, tokens) in [
+            (Id::INPUT_LENGTH, open.input_tokens.into()),
+            (Id::OUTPUT_LENGTH, open.tokens),
+        ] {
+            if error.is_none() && tokens > 0 {
+                let length = clock::nanos(Latency::of_tokens(tokens));
+                thread::count(id.into(), &Sample::of(length));
+            }
         }
         let id = error.map_or(open.kind.duration, |error| open.kind.failed(error));
         thread::record(id, Sample::of(now.nanos_since(open.start)), now);

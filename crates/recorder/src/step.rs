@@ -2,15 +2,15 @@
 
 use std::{cell::Cell, marker::PhantomData, time::Duration};
 
-use inferometer_model::{BatchClass, Phase};
+use inferometer_model::{BatchClass, Phase, StepShape};
 
 use crate::cell::Sample;
 use crate::clock::{self, Ticks};
 use crate::nvtx::{self, Range};
-use crate::registry::{Id, Slot};
+use crate::registry::{Id, PerPhase, Slot};
 use crate::switch::Flag;
 use crate::thread::{self, THREAD};
-use crate::{is_enabled, recent};
+use crate::{is_enabled, recent, slow};
 
 thread_local! {
     static OPEN_STEPS: Cell<u32> = const { Cell::new(0) };
@@ -31,6 +31,7 @@ pub struct Step {
 struct Open {
     phase: Phase,
     batch_size: u32,
+    shape: Option<StepShape>,
     start: Ticks,
     number: u64,
     outer: (u64, Phase),
@@ -51,6 +52,7 @@ impl Step {
             Open {
                 phase,
                 batch_size,
+                shape: None,
                 number,
                 outer,
                 start: Ticks::now(),
@@ -62,21 +64,46 @@ impl Step {
         }
     }
 
+    /// Starts a step of `shape`, which gives its phase and batch size.
+    pub fn start_shaped(shape: StepShape) -> Self {
+        let mut step = Self::start(shape.phase(), shape.batch_size());
+        step.set_shape(shape);
+        step
+    }
+
+    /// Gives the step its shape, or corrects it, as when speculation has emitted its tokens.
+    pub fn set_shape(&mut self, shape: StepShape) {
+        if let Some(open) = &mut self.open {
+            open.shape = Some(shape);
+        }
+    }
+
     /// Counts a step that was timed elsewhere, such as one that spans `.await`.
     pub fn record(phase: Phase, batch_size: u32, duration: Duration) {
-        if is_enabled() {
-            recent::prepare();
-            record(phase, batch_size, clock::nanos(duration), Ticks::now());
-        }
+        record_ended((phase, batch_size, None), duration, Ticks::now);
+    }
+
+    /// The same for a step of `shape`.
+    pub fn record_shaped(shape: StepShape, duration: Duration) {
+        let work = (shape.phase(), shape.batch_size(), Some(shape));
+        record_ended(work, duration, Ticks::now);
+    }
+
+    /// Counts a step that ended when [`now`](clock::now) gave `end`.
+    #[doc(hidden)]
+    pub fn record_past(work: StepWork, duration: Duration, end: Duration) {
+        record_ended(work, duration, || Ticks::at(end));
     }
 }
 
-/// Counts a step that ended when [`now`](clock::now) gave `end`.
-pub fn record_past_step(phase: Phase, batch_size: u32, duration: Duration, end: Duration) {
+/// A step's phase, its batch size or zero, and its shape if that is known.
+pub type StepWork = (Phase, u32, Option<StepShape>);
+
+fn record_ended(work: StepWork, duration: Duration, end: impl FnOnce() -> Ticks) {
     if is_enabled() {
-        let end = Ticks::at(end);
+        let end = end();
         recent::prepare();
-        record(phase, batch_size, clock::nanos(duration), end);
+        record(work, clock::nanos(duration), end);
     }
 }
 
@@ -88,20 +115,26 @@ fn make_current((number, phase): (u64, Phase)) -> (u64, Phase) {
     )
 }
 
-fn record(phase: Phase, batch_size: u32, nanos: u64, end: Ticks) {
+fn record((phase, batch_size, shape): StepWork, nanos: u64, end: Ticks) {
+    let shape = shape.filter(|shape| shape.batch_size() > 0);
+    let batch_size = shape.map_or(batch_size, |shape| shape.batch_size());
+    if let Some(shape) = shape {
+        let fields = shape.fields().map(|(field, n)| (PerPhase::Shape(field), n));
+        for (counter, amount) in fields.chain([(PerPhase::ShapedSteps, 1)]) {
+            thread::count(counter.slot(phase), &Sample::amount(amount.into()));
+        }
+    }
     let slot = Slot {
         id: Id::step(BatchClass::of(batch_size)),
         phase,
     };
-    let amount = (batch_size > 0).then_some(batch_size.into());
-    thread::record(
-        slot,
-        Sample {
-            amount,
-            ..Sample::of(nanos)
-        },
-        end,
-    );
+    let sample = Sample {
+        amount: (batch_size > 0).then_some(batch_size.into()),
+        ..Sample::of(nanos)
+    };
+    if let Some(step) = thread::record(slot, sample, end) {
+        slow::judge(&step, shape);
+    }
 }
 
 impl Drop for Step {
@@ -121,11 +154,7 @@ impl Drop for Step {
         } else if CURRENT.get() == open.number {
             make_current(open.outer);
         }
-        record(
-            open.phase,
-            open.batch_size,
-            end.nanos_since(open.start),
-            end,
-        );
+        let work = (open.phase, open.batch_size, open.shape);
+        record(work, end.nanos_since(open.start), end);
     }
 }

@@ -10,7 +10,7 @@ use crate::recent::Record;
 use crate::registry::{Id, Slot};
 use crate::shard::{self, Shard, Table};
 use crate::switch::{self, Flag};
-use crate::{log, recent, sender, slow};
+use crate::{log, recent, sender};
 
 /// Has no destructor, so reaching it needs no check and works even while the thread exits.
 pub(crate) struct Thread {
@@ -147,10 +147,11 @@ pub(crate) fn record_op(slot: Slot, sample: Sample, end: Option<Ticks>, note: Op
 }
 
 /// Counts a step, stage, token or request. These are few, so all go to the ring of recent events.
-pub(crate) fn record(slot: impl Into<Slot>, sample: Sample, end: Ticks) {
+/// Returns the record if ops are tapped too.
+pub(crate) fn record(slot: impl Into<Slot>, sample: Sample, end: Ticks) -> Option<Record> {
     let slot = slot.into();
     if !count(slot, &sample) {
-        return;
+        return None;
     }
     let record = Record {
         slot,
@@ -159,23 +160,22 @@ pub(crate) fn record(slot: impl Into<Slot>, sample: Sample, end: Ticks) {
         thread: None,
     };
     if switch::ops_are_tapped() {
-        tap(record);
-    } else {
-        recent::push(&record);
+        return Some(tap(record));
     }
+    recent::push(&record);
+    None
 }
 
 #[cold]
-fn tap(mut record: Record) {
+fn tap(mut record: Record) -> Record {
     record.thread = number();
     recent::push(&record);
     log::push(record.slot, &record.sample, record.end, None);
-    if record.slot.id.is_step() {
-        slow::judge(&record);
-    }
+    record
 }
 
-fn count(slot: Slot, sample: &Sample) -> bool {
+/// Adds a sample to the totals alone.
+pub(crate) fn count(slot: Slot, sample: &Sample) -> bool {
     let counted = with_cell(slot, |cell| cell.record(sample));
     if !counted {
         count_drops(DropReason::DurationTooLong, 1);

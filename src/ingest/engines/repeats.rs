@@ -30,8 +30,10 @@ impl Facts {
             Event::Latency(Latency::Request(..), _) => Self::DURATION,
             Event::Latency(Latency::FirstToken(_), _) => Self::FIRST_TOKEN,
             Event::Latency(Latency::PerOutputToken(_), _) => Self::PER_TOKEN,
-            Event::Count(Counter::Tokens(TokenType::Input), _) => Self::INPUT,
-            Event::Count(Counter::Tokens(TokenType::Output), _) => Self::OUTPUT,
+            Event::Count(Counter::Tokens(TokenType::Input), _)
+            | Event::Latency(Latency::Length(TokenType::Input), _) => Self::INPUT,
+            Event::Count(Counter::Tokens(TokenType::Output), _)
+            | Event::Latency(Latency::Length(TokenType::Output), _) => Self::OUTPUT,
             _ => 0,
         }
     }

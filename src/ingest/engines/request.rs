@@ -77,6 +77,16 @@ impl Request<'_> {
             let key = Latency::PerOutputToken(operation.clone());
             events.push(latency(key, each, trace));
         }
+        let output_of_one = self.output_tokens.filter(|_| !self.is_parallel);
+        for (kind, tokens) in [
+            (TokenType::Input, self.input_tokens),
+            (TokenType::Output, output_of_one),
+        ] {
+            if let (Some(tokens @ 1..), None) = (tokens, &self.error) {
+                let length = Latency::of_tokens(tokens.into());
+                events.push(latency(Latency::Length(kind), length, None));
+            }
+        }
         let key = Latency::Request(operation, self.error);
         events.push(latency(key, self.duration, trace));
 

@@ -1,5 +1,7 @@
 //! vLLM: one `llm_request` span for each finished request.
 
+use inferometer_model::{Identity, Operation};
+
 use super::{
     attributes::{self, DECODE, PREFILL, QUEUE, seconds},
     request::Account,
@@ -33,21 +35,17 @@ pub(super) fn read<'a>(span: &Span<'a>) -> Result<Option<Account<'a>>, BadSpan> 
     for &(stage, key) in STAGES {
         stages.push((stage, seconds(span, key)?));
     }
+    // The plugin counts every request, also those that are unsampled or cancelled and have no span.
+    let is_recorded = span.resource.get(Identity::RECORDS_REQUESTS).is_some();
     Ok(Some(Account {
-        request: Some(request),
+        request: (!is_recorded).then_some(request),
         stages,
     }))
 }
 
-/// The OpenAI server starts a request's id with a mark of its route.
 fn operation(span: &Span) -> Option<&'static str> {
     let Value::Text(id) = span.attributes.get("gen_ai.request.id")? else {
         return None;
     };
-    match id.split_once('-')?.0 {
-        "chatcmpl" => Some("chat"),
-        "cmpl" => Some("text_completion"),
-        "embd" => Some("embeddings"),
-        _ => None,
-    }
+    Operation::of_vllm_request(id)
 }

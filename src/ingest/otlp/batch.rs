@@ -7,8 +7,8 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
 
-use super::op;
 use super::protobuf::{self, Sink};
+use super::{op, step};
 use crate::ingest::engines::{self, Description};
 use crate::ingest::refusal::Refusal;
 use crate::ingest::span::{Attributes, BadSpan, Span, Value};
@@ -96,7 +96,9 @@ impl Batch<'_> {
         let (rules, before) = (&self.ingest.rules, self.events.len());
         let model = engines::read(span, &mut self.names, &mut self.events)?;
         let told = before..self.events.len();
-        if let Some(name) = self.names.op(span.name, rules) {
+        if !step::read(span, &mut self.events)?
+            && let Some(name) = self.names.op(span.name, rules)
+        {
             op::read(span, name, &mut self.events)?;
         }
         let added = self.events.len() - before;

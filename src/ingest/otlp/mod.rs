@@ -9,6 +9,7 @@ mod op;
 mod port;
 mod protobuf;
 mod schema;
+mod step;
 #[cfg(test)]
 mod tests;
 mod wire;

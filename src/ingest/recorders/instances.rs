@@ -113,6 +113,7 @@ impl Instances {
     /// different times, so the peak is the highest of them, or their sum in use now if that is higher.
     pub(super) fn levels(&self) -> BTreeMap<&Identity, (SystemTime, BTreeMap<Gauge, f64>)> {
         let mut services = BTreeMap::new();
+        let mut engines = BTreeMap::<&Identity, f64>::new();
         for live in self.live.values() {
             let (heard, service) = services
                 .entry(&live.identity)
@@ -121,7 +122,12 @@ impl Instances {
             for (gauge, level) in &live.levels {
                 let so_far = service.entry(gauge.clone()).or_default();
                 *so_far = match gauge {
-                    Gauge::InFlight | Gauge::MemoryInUse(_) => *so_far + level,
+                    Gauge::InFlight | Gauge::Waiting | Gauge::MemoryInUse(_) => *so_far + level,
+                    Gauge::KvCacheUsage => {
+                        let engines = engines.entry(&live.identity).or_default();
+                        *engines += 1.0;
+                        *so_far + (level - *so_far) / *engines
+                    }
                     _ => so_far.max(*level),
                 };
                 if let Gauge::MemoryInUse(device) = gauge {
@@ -189,6 +195,17 @@ mod tests {
         assert!(instances.admit(3, 2, true, at(4)));
         instances.expire(at(6));
         assert_eq!(levels(&instances), [30.0, 50.0]);
+    }
+
+    #[test]
+    fn data_parallel_engines_have_the_sum_of_their_queues_and_the_mean_of_their_caches() {
+        let mut instances = Instances::default();
+        for (id, waiting, usage) in [(1, 3.0, 1.0), (2, 0.0, 0.0), (3, 4.0, 0.5), (4, 0.0, 0.5)] {
+            let levels = vec![(Gauge::Waiting, waiting), (Gauge::KvCacheUsage, usage)];
+            assert!(instances.hold(id, Identity::default(), levels, at(0)));
+        }
+        let [waiting, usage] = levels(&instances)[..].try_into().unwrap();
+        assert_eq!((waiting, (usage * 1e6).round()), (7.0, 0.5e6));
     }
 
     #[test]

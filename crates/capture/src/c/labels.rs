@@ -17,6 +17,7 @@ pub const INFEROMETER_EVENT_ALLOC: inferometer_event_type_t = 9;
 pub const INFEROMETER_EVENT_FREE: inferometer_event_type_t = 10;
 pub const INFEROMETER_EVENT_SYNC: inferometer_event_type_t = 11;
 pub const INFEROMETER_EVENT_API: inferometer_event_type_t = 12;
+pub const INFEROMETER_EVENT_MODULE: inferometer_event_type_t = 14;
 
 pub(super) fn event_type(value: inferometer_event_type_t) -> EventType {
     match value {
@@ -33,6 +34,7 @@ pub(super) fn event_type(value: inferometer_event_type_t) -> EventType {
         INFEROMETER_EVENT_FREE => EventType::Free,
         INFEROMETER_EVENT_SYNC => EventType::Sync,
         INFEROMETER_EVENT_API => EventType::Api,
+        INFEROMETER_EVENT_MODULE => EventType::Module,
         _ => EventType::Unknown,
     }
 }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
-use inferometer_recorder::{Phase, Step, internal, is_enabled};
+use inferometer_recorder::{Phase, Step, StepShape, internal, is_enabled};
 
 use super::call;
 use super::labels::{self, inferometer_phase_t};
@@ -25,6 +25,38 @@ thread_local! {
 #[derive(Clone, Copy, Default)]
 pub struct inferometer_step_t {
     pub(super) id: u64,
+}
+
+/// The sequences and tokens of a step. Leave at 0 what does not apply.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct inferometer_shape_t {
+    /// The sequences that read their prompt.
+    pub prefill_sequences: u32,
+    /// The tokens that are computed for them in this step.
+    pub prefill_tokens: u32,
+    /// The tokens that they had before it.
+    pub prefill_context: u32,
+    /// The sequences that generate.
+    pub decode_sequences: u32,
+    /// The tokens that they had before this step, summed over them.
+    pub decode_context: u32,
+    /// Under speculative decoding, the positions that are computed for them, drafts included.
+    pub decode_positions: u32,
+    /// Under speculative decoding, the tokens that they emitted.
+    pub decode_tokens: u32,
+}
+
+impl From<inferometer_shape_t> for StepShape {
+    fn from(of: inferometer_shape_t) -> Self {
+        let shape = Self::default()
+            .with_prefill(of.prefill_sequences, of.prefill_tokens, of.prefill_context)
+            .with_decode(of.decode_sequences, of.decode_context);
+        match of.decode_positions {
+            0 => shape,
+            positions => shape.with_speculation(positions, of.decode_tokens),
+        }
+    }
 }
 
 /// Notices that this thread's step has ended, here or on a thread that cannot change our phase.
@@ -85,16 +117,27 @@ pub extern "C" fn inferometer_step_begin_detached(
     call(|| begin(labels::phase(phase), batch_size))
 }
 
+fn end(step: inferometer_step_t, shape: Option<StepShape>) {
+    if let Some(Open::Step(phase, batch_size, start)) = open::end(step.id) {
+        let end = internal::now();
+        Step::record_past((phase, batch_size, shape), end.saturating_sub(start), end);
+    }
+    follow();
+}
+
 /// Ends a step, and counts it.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferometer_step_end(step: inferometer_step_t) {
-    call(|| {
-        if let Some(Open::Step(phase, batch_size, start)) = open::end(step.id) {
-            let end = internal::now();
-            internal::record_past_step(phase, batch_size, end.saturating_sub(start), end);
-        }
-        follow();
-    });
+    call(|| end(step, None));
+}
+
+/// Ends a step, and counts it with its shape.
+#[unsafe(no_mangle)]
+pub extern "C" fn inferometer_step_end_shaped(
+    step: inferometer_step_t,
+    shape: inferometer_shape_t,
+) {
+    call(|| end(step, Some(shape.into())));
 }
 
 /// Counts a step that was timed elsewhere, and has just ended.
@@ -102,4 +145,10 @@ pub extern "C" fn inferometer_step_end(step: inferometer_step_t) {
 pub extern "C" fn inferometer_record_step(phase: inferometer_phase_t, batch_size: u32, nanos: u64) {
     let duration = Duration::from_nanos(nanos);
     call(|| Step::record(labels::phase(phase), batch_size, duration));
+}
+
+/// The same for a step of `shape`, which gives its phase and batch size.
+#[unsafe(no_mangle)]
+pub extern "C" fn inferometer_record_shaped_step(shape: inferometer_shape_t, nanos: u64) {
+    call(|| Step::record_shaped(shape.into(), Duration::from_nanos(nanos)));
 }

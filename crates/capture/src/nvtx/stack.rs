@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::VecDeque, ffi::c_int, mem};
 
 use inferometer_model::{DropReason, StepMark};
-use inferometer_recorder::{Phase, Span, internal};
+use inferometer_recorder::{Phase, Span, Step, internal};
 
 use super::names::{Domain, Meaning};
 use super::steps::Steps;
@@ -76,7 +76,7 @@ impl Stack {
         self.steps.end(domain, internal::now(), |step| {
             if step.is_ours {
                 let StepMark { phase, batch_size } = step.mark;
-                internal::record_past_step(phase, batch_size, step.duration, step.end);
+                Step::record_past((phase, batch_size, None), step.duration, step.end);
             }
         });
     }

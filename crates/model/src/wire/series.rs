@@ -171,6 +171,7 @@ impl Series {
             Latency::FirstToken(of) => request("first_token", of, &None),
             Latency::PerOutputToken(of) => request("per_output_token", of, &None),
             Latency::Request(of, error) => request("request", of, error),
+            Latency::Length(kind) => Self::new("length", &[kind.as_str()]),
         }
     }
 
@@ -178,6 +179,14 @@ impl Series {
         Some(match key {
             Counter::Tokens(kind) => Self::new("tokens", &[kind.as_str()]),
             Counter::Sequences(phase) => Self::new("sequences", &[phase.as_str()]),
+            Counter::ShapedSteps(phase) => Self::new("shaped_steps", &[phase.as_str()]),
+            Counter::Shape(phase, field) => Self::new("shape", &[phase.as_str(), field.as_str()]),
+            Counter::SampledSteps(event_type, phase) => {
+                Self::new("sampled_steps", &[event_type.as_str(), phase.as_str()])
+            }
+            Counter::Scheduler(count) => Self::new("scheduler", &[count.as_str()]),
+            Counter::WorkerSteps(phase) => Self::new("worker_steps", &[phase.as_str()]),
+            Counter::WorkerStepNanos(phase) => Self::new("worker_step_time", &[phase.as_str()]),
             Counter::Allocated(op, device) => Self::on("allocated", device, &[op]),
             Counter::Freed(op, device) => Self::on("freed", device, &[op]),
             Counter::BusyNanos(device) => Self::on("busy", device, &[]),
@@ -200,6 +209,8 @@ impl Series {
     fn of_gauge(key: &Gauge) -> Self {
         match key {
             Gauge::InFlight => Self::new("in_flight", &[]),
+            Gauge::Waiting => Self::new("waiting", &[]),
+            Gauge::KvCacheUsage => Self::new("kv_cache_usage", &[]),
             Gauge::MemoryInUse(device) => Self::on("memory_in_use", device, &[]),
             Gauge::MemoryPeak(device) => Self::on("memory_peak", device, &[]),
             Gauge::Occupancy(op, device) => Self::on("occupancy", device, &[op]),
@@ -243,8 +254,15 @@ impl Series {
             "first_token" => latency(Latency::FirstToken(operation())),
             "per_output_token" => latency(Latency::PerOutputToken(operation())),
             "request" => latency(Latency::Request(operation(), optional(2))),
+            "length" => latency(Latency::Length(parse(label(0))?)),
             "tokens" => count(Counter::Tokens(parse(label(0))?)),
             "sequences" => count(Counter::Sequences(parse(label(0))?)),
+            "shaped_steps" => count(Counter::ShapedSteps(parse(label(0))?)),
+            "shape" => count(Counter::Shape(parse(label(0))?, parse(label(1))?)),
+            "sampled_steps" => count(Counter::SampledSteps(parse(label(0))?, parse(label(1))?)),
+            "scheduler" => count(Counter::Scheduler(parse(label(0))?)),
+            "worker_steps" => count(Counter::WorkerSteps(parse(label(0))?)),
+            "worker_step_time" => count(Counter::WorkerStepNanos(parse(label(0))?)),
             "allocated" => count(Counter::Allocated(name(2), device()?)),
             "freed" => count(Counter::Freed(name(2), device()?)),
             "busy" => count(Counter::BusyNanos(device()?)),
@@ -256,6 +274,8 @@ impl Series {
             "cpu_events" => cpu(HostCpu::Events(parse(label(0))?, parse(label(1))?)),
             "cpu_missed" => cpu(HostCpu::Missed(parse(label(0))?)),
             "in_flight" => level(Gauge::InFlight),
+            "waiting" => level(Gauge::Waiting),
+            "kv_cache_usage" => level(Gauge::KvCacheUsage),
             "memory_in_use" => level(Gauge::MemoryInUse(device()?)),
             "memory_peak" => level(Gauge::MemoryPeak(device()?)),
             "occupancy" => level(Gauge::Occupancy(name(2), device()?)),

@@ -160,7 +160,7 @@ pub(super) fn describe<'a>(record: &'a Record, clock: &WallClock) -> Option<Line
         Series::Counter(Counter::Tokens(_)) => {
             (line.event, line.tokens) = ("prompt", sample.amount)
         }
-        Series::Counter(_) => return None,
+        Series::Counter(_) | Series::PerPhase(_) => return None,
     }
     Some(line)
 }

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, process, thread, time::Duration};
 
 use inferometer_model::slow_step::{MAX_EVENTS, SlowStep, StepEvent, StepOp};
-use inferometer_model::{Clock, Identity, Latency};
+use inferometer_model::{Clock, Identity, Latency, StepShape};
 
 use crate::clock::Ticks;
 use crate::log::WallClock;
@@ -21,12 +21,17 @@ const CLOCK_DRIFT: u64 = 2000;
 pub struct Mark {
     pub(super) step: Record,
     pub(super) usual_nanos: u64,
+    pub(super) shape: Option<StepShape>,
 }
 
 impl Mark {
     /// Reads the step's events. It may wait 20 ms, so it is not for a thread that runs steps.
     pub fn gather(self, identity: Identity) -> SlowStep {
-        let Self { step, usual_nanos } = self;
+        let Self {
+            step,
+            usual_nanos,
+            shape,
+        } = self;
         let age = Duration::from_nanos(Ticks::now().nanos_since(step.end));
         thread::sleep(TOKEN_WAIT.saturating_sub(age));
 
@@ -44,6 +49,7 @@ impl Mark {
             thread: step.thread,
             phase: step.slot.phase,
             batch_size: step.sample.amount.map(|size| size as u32),
+            shape,
             end_unix_nanos: clock.at(step.end),
             duration_nanos: step.sample.nanos,
             usual_nanos,

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use inferometer_model::{BatchClass, Phase, slow_step::Rate};
+use inferometer_model::{BatchClass, Phase, StepShape, slow_step::Rate};
 
 use super::SlowSteps;
 use crate::clock;
@@ -17,6 +17,38 @@ const RATE: Rate = Rate {
     interval: Duration::from_secs(10),
 };
 
+/// The doublings that are told apart in each direction of a shape.
+const DOUBLINGS: usize = 16;
+/// Attention over fewer tokens than this costs next to nothing.
+const SHORT_CONTEXT: u32 = 512;
+const CLASSES: usize = BatchClass::ALL.len() + DOUBLINGS.pow(3);
+
+/// Steps that should take about the same time. With a shape, their tokens and each of their two
+/// contexts are within a factor of two. Without one, they have the same class of batch size.
+#[derive(Clone, Copy)]
+pub(super) struct Kind {
+    phase: Phase,
+    class: usize,
+}
+
+impl Kind {
+    pub(super) fn of(phase: Phase, batch_size: u32, shape: Option<StepShape>) -> Self {
+        let Some(shape) = shape else {
+            let class = BatchClass::of(batch_size) as usize;
+            return Self { phase, class };
+        };
+        let sizes = [
+            shape.positions() / 2,
+            shape.prefill_context / SHORT_CONTEXT,
+            shape.decode_context / SHORT_CONTEXT,
+        ];
+        let doublings = sizes.map(|size| (u32::BITS - size.leading_zeros()) as usize);
+        let cell = (doublings.iter()).fold(0, |cell, n| cell * DOUBLINGS + n.min(&(DOUBLINGS - 1)));
+        let class = BatchClass::ALL.len() + cell;
+        Self { phase, class }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
     Ordinary,
@@ -29,7 +61,7 @@ pub(super) struct Judge {
     factor_bits: AtomicU64,
     floor_nanos: AtomicU64,
     /// The usual nanoseconds, above a byte that counts the steps of the warm-up.
-    histories: [[AtomicU64; BatchClass::ALL.len()]; Phase::ALL.len()],
+    histories: Box<[AtomicU64]>,
     debts: [AtomicU64; Phase::ALL.len()],
 }
 
@@ -38,7 +70,7 @@ impl Judge {
         let judge = Self {
             factor_bits: 0.into(),
             floor_nanos: 0.into(),
-            histories: Default::default(),
+            histories: (0..Phase::ALL.len() * CLASSES).map(|_| 0.into()).collect(),
             debts: Default::default(),
         };
         judge.set(settings);
@@ -53,11 +85,11 @@ impl Judge {
     /// Judges a step and learns from it. `now` is asked only for a slow one.
     pub(super) fn step(
         &self,
-        (phase, class): (Phase, BatchClass),
+        Kind { phase, class }: Kind,
         nanos: u64,
         now: impl FnOnce() -> Duration,
     ) -> Verdict {
-        let history = &self.histories[phase as usize][class as usize];
+        let history = &self.histories[phase as usize * CLASSES + class];
         let before = history.load(Relaxed);
         let (usual_nanos, seen) = (before >> 8, before & 0xff);
         let learnt = learn(usual_nanos, seen, nanos);
@@ -94,7 +126,10 @@ mod tests {
     use super::*;
 
     const MS: u64 = 1_000_000;
-    const DECODE: (Phase, BatchClass) = (Phase::Decode, BatchClass::One);
+    const DECODE: Kind = Kind {
+        phase: Phase::Decode,
+        class: BatchClass::One as usize,
+    };
 
     fn warm(settings: SlowSteps, millis: u64) -> Judge {
         let judge = Judge::new(settings);
@@ -104,7 +139,7 @@ mod tests {
         judge
     }
 
-    fn at(judge: &Judge, kind: (Phase, BatchClass), millis: u64, second: u64) -> Verdict {
+    fn at(judge: &Judge, kind: Kind, millis: u64, second: u64) -> Verdict {
         judge.step(kind, millis * MS, || Duration::from_secs(second))
     }
 
@@ -136,12 +171,41 @@ mod tests {
     fn each_phase_and_batch_class_has_its_own_usual() {
         let judge = warm(SlowSteps::default(), 20);
         for kind in [
-            (Phase::Prefill, BatchClass::One),
-            (Phase::Decode, BatchClass::UpTo64),
+            Kind::of(Phase::Prefill, 1, None),
+            Kind::of(Phase::Decode, 64, None),
         ] {
             assert!((0..50).all(|_| at(&judge, kind, 400, 0) == Verdict::Ordinary));
         }
         assert!(matches!(at(&judge, DECODE, 400, 0), Verdict::Slow { .. }));
+    }
+
+    #[test]
+    fn a_long_prefill_or_context_among_short_ones_is_not_slow_and_a_stalled_short_one_is() {
+        let prefill = |tokens, context| StepShape::default().with_prefill(1, tokens, context);
+        let decode = |context| StepShape::default().with_decode(1, context);
+        let kind = |shape: StepShape| Kind::of(shape.phase(), 1, Some(shape));
+        for (short, long) in [
+            (prefill(40, 0), prefill(2000, 0)),
+            (prefill(40, 0), prefill(40, 60_000)),
+            (decode(100), decode(100_000)),
+        ] {
+            let judge = Judge::new(SlowSteps::default());
+            for round in 0..1000 {
+                let (shape, millis) = if round % 30 == 29 {
+                    (long, 900)
+                } else {
+                    (short, 20)
+                };
+                assert_eq!(at(&judge, kind(shape), millis, 0), Verdict::Ordinary);
+            }
+            let stalled = at(&judge, kind(short), 900, 0);
+            assert_eq!(
+                stalled,
+                Verdict::Slow {
+                    usual_nanos: 20 * MS
+                }
+            );
+        }
     }
 
     #[test]

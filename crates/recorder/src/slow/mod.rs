@@ -8,7 +8,7 @@ mod settings;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use inferometer_model::{BatchClass, DropReason, Phase};
+use inferometer_model::{DropReason, ShapeField, StepShape};
 use once_cell::race::OnceBox;
 
 pub use crate::log::write_step_trace;
@@ -18,15 +18,17 @@ pub use settings::SlowSteps;
 use crate::clock::{self, Ticks};
 use crate::recent::{self, Record, Ring};
 use crate::{internal, thread};
-use judge::{Judge, Verdict};
+use judge::{Judge, Kind, Verdict};
 
 /// More than the rate limit lets through in two minutes.
 const MARKS: usize = 64;
+const SHAPE_WORDS: usize = ShapeField::ALL.len();
 
 struct State {
     judge: Judge,
     since: Ticks,
-    marks: Ring<6>,
+    /// A step's record, its usual time, and its shape.
+    marks: Ring<{ 6 + SHAPE_WORDS }>,
 }
 
 static STATE: OnceBox<State> = OnceBox::new();
@@ -73,24 +75,26 @@ fn apply(asked: Option<SlowSteps>) {
 }
 
 /// Judges a step that has just ended on this thread.
-pub(crate) fn judge(step: &Record) {
+pub(crate) fn judge(step: &Record, shape: Option<StepShape>) {
     let Some(state) = STATE.get() else {
         return;
     };
     let now = || Duration::from_nanos(step.end.nanos_since(state.since));
-    match state.judge.step(kind(step), step.sample.nanos, now) {
+    let batch_size = step.sample.amount.unwrap_or_default() as u32;
+    let kind = Kind::of(step.slot.phase, batch_size, shape);
+    match state.judge.step(kind, step.sample.nanos, now) {
         Verdict::Ordinary => {}
         Verdict::SlowTooOften => thread::count_drops(DropReason::SlowStepRateLimit, 1),
         Verdict::Slow { usual_nanos } => {
-            let [a, b, c, d, e] = step.pack();
-            state.marks.push([a, b, c, d, e, usual_nanos]);
+            let mut words = [u64::MAX; 6 + SHAPE_WORDS];
+            words[..5].copy_from_slice(&step.pack());
+            words[5] = usual_nanos;
+            for (field, value) in shape.into_iter().flat_map(StepShape::fields) {
+                words[6 + field as usize] = value.into();
+            }
+            state.marks.push(words);
         }
     }
-}
-
-fn kind(step: &Record) -> (Phase, BatchClass) {
-    let batch_size = step.sample.amount.unwrap_or_default() as u32;
-    (step.slot.phase, BatchClass::of(batch_size))
 }
 
 /// Leaves the slow steps so far to the parent process.
@@ -123,9 +127,10 @@ impl Watch {
         }
         // One that is being written waits for the next call.
         let whole = (self.next..held.end).map_while(|position| marks.get(position));
-        let taken = Vec::from_iter(whole.map(|[step @ .., usual_nanos]| Mark {
-            step: Record::unpack(step),
+        let taken = Vec::from_iter(whole.map(|[a, b, c, d, e, usual_nanos, shape @ ..]| Mark {
+            step: Record::unpack([a, b, c, d, e]),
             usual_nanos,
+            shape: StepShape::from_fields(|field| shape[field as usize].try_into().ok()),
         }));
         self.next += taken.len() as u64;
         taken

@@ -1,0 +1,87 @@
+//! What an engine's plugin records beyond steps, ops and requests. It is no part of the API.
+
+use std::time::Duration;
+
+use inferometer_model::{DropReason, Phase, SchedulerCount, StepShape};
+
+use crate::cell::Sample;
+use crate::clock::{self, Ticks};
+use crate::registry::{Id, PerPhase, Slot};
+use crate::{Op, Step, gauge, is_enabled, thread};
+
+/// One part of a step, such as its forward pass, which may have run in another process.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// What it is counted as.
+    pub op: Op,
+    /// How long it took.
+    pub duration: Duration,
+    /// How long before the step's end it ended.
+    pub ended_before: Duration,
+}
+
+/// Counts a step that has just ended, with its parts in the order that they ran.
+pub fn record_step(shape: StepShape, duration: Duration, parts: impl IntoIterator<Item = Part>) {
+    if !is_enabled() {
+        return;
+    }
+    let (end, now) = (Ticks::now(), clock::now());
+    for part in parts {
+        let slot = Slot {
+            id: part.op.on_host,
+            phase: shape.phase(),
+        };
+        let nanos = clock::nanos(part.duration);
+        let sample = Sample {
+            self_nanos: Some(nanos),
+            ..Sample::of(nanos)
+        };
+        let end = end.before(clock::nanos(part.ended_before));
+        thread::record_op(slot, sample, Some(end), None);
+    }
+    let work = (shape.phase(), shape.batch_size(), Some(shape));
+    Step::record_past(work, duration, now);
+}
+
+/// Counts a step that this worker ran for a scheduler in another process.
+pub fn record_worker_step(phase: Phase, duration: Duration) {
+    add(PerPhase::WorkerSteps.slot(phase), 1);
+    add(
+        PerPhase::WorkerStepNanos.slot(phase),
+        clock::nanos(duration),
+    );
+}
+
+/// Counts a step on which the model's modules were timed.
+pub fn count_sampled_step(phase: Phase) {
+    add(PerPhase::SampledModuleSteps.slot(phase), 1);
+}
+
+/// Raises one of a scheduler's counters. Zero creates its series.
+pub fn count(counter: SchedulerCount, rise: u64) {
+    add(Id::scheduler(counter).into(), rise);
+}
+
+/// Sets the requests that wait, and the share of the KV cache that is in use.
+pub fn set_levels(waiting: u64, kv_cache_usage: f64) {
+    // An exporter refuses a whole batch for one impossible level.
+    if (0.0..=1.0).contains(&kv_cache_usage) {
+        gauge::SCHEDULER.set(waiting, kv_cache_usage);
+    }
+}
+
+/// Makes those levels absent.
+pub fn clear_levels() {
+    gauge::SCHEDULER.clear();
+}
+
+/// Counts things as left out. Zero creates the series.
+pub fn count_drops(reason: DropReason, drops: u64) {
+    thread::count_drops(reason, drops);
+}
+
+fn add(slot: Slot, rise: u64) {
+    if is_enabled() {
+        thread::count(slot, &Sample::amount(rise));
+    }
+}
