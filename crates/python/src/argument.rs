@@ -5,10 +5,10 @@
 
 use std::{fmt::Display, ops::Deref, str::FromStr, time::Duration};
 
-use inferometer_model::DropReason;
-use inferometer_recorder::{self as recorder, Gpu};
+use inferometer_model::{DropReason, ShapeField};
+use inferometer_recorder::{self as recorder, Gpu, StepShape};
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
-use pyo3::{prelude::*, types::PyString};
+use pyo3::{prelude::*, types::PyDict, types::PyString};
 
 fn wrong_type(value: Borrowed<'_, '_, PyAny>, wanted: &str) -> PyErr {
     match value.get_type().name() {
@@ -107,6 +107,18 @@ impl FromPyObject<'_, '_> for Amount {
         let is_amount = (0.0..Self::LIMIT).contains(&amount);
         Ok(Self(is_amount.then_some(amount as u64)))
     }
+}
+
+/// The shape that keyword arguments give, if they give any sequence.
+pub(crate) fn shape(keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Option<StepShape>> {
+    let mut values = [None; ShapeField::ALL.len()];
+    for (name, value) in keywords.into_iter().flatten() {
+        let field = name.extract::<Text>()?.parse::<ShapeField>();
+        let field = field.map_err(|error| PyTypeError::new_err(error.to_string()))?;
+        let amount = value.extract::<Option<Amount>>()?;
+        values[field as usize] = amount.map(Amount::or_zero);
+    }
+    Ok(StepShape::from_fields(|field| values[field as usize]))
 }
 
 /// A duration that was measured elsewhere.

@@ -4,6 +4,7 @@
 //! waited for, and none is held when another thread forks.
 
 mod argument;
+mod engine;
 mod fork;
 mod nesting;
 mod op;
@@ -33,6 +34,10 @@ mod _native {
     use crate::argument::Text;
     #[pymodule_export]
     use crate::{
+        engine::{
+            Shape, TimedCall, begin_sampled_step, clear_levels, count, count_drops,
+            expect_requests, identity, late_request, set_levels, show_step, vllm_operation,
+        },
         fork::forget_parent,
         op::Op,
         report::{Report, report},

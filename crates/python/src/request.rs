@@ -29,7 +29,7 @@ pub(crate) fn request(
         &operation.unwrap_or_default(),
         &provider.unwrap_or_default(),
     );
-    let request = Request(Mutex::new(Unforked::new(kind.start())));
+    let request = Request::of(kind.start());
     if let Some(tokens) = input_tokens {
         request.input_tokens(tokens);
     }
@@ -37,6 +37,10 @@ pub(crate) fn request(
 }
 
 impl Request {
+    pub(crate) fn of(request: recorder::Request) -> Self {
+        Self(Mutex::new(Unforked::new(request)))
+    }
+
     fn end(&self, end: impl FnOnce(recorder::Request)) {
         if let Some(request) = lock(&self.0).take() {
             end(request);
@@ -88,6 +92,11 @@ impl Request {
         };
         self.end(|request| request.fail(&error_type));
         Ok(())
+    }
+
+    /// Lets go of a request whose end will not be seen. It gets no outcome.
+    fn _abandon(&self) {
+        self.end(recorder::Request::abandon);
     }
 
     fn __enter__(this: Bound<'_, Self>) -> Bound<'_, Self> {

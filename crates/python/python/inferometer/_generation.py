@@ -44,7 +44,20 @@ class Generation:
         self._steps = 0
         self._step_has_tokens = False
         self._step = ExitStack()
-        self._step.enter_context(step("prefill", self._batch_size))
+        self._prefill = self._step.enter_context(step("prefill", self._batch_size))
+        self._context = 0
+
+    def prefill(self, tokens: int, cached: int, context: int) -> None:
+        """Each row computes `tokens` after `cached` ones, and then has a `context` to decode from.
+
+        Padding is computed too, and so it counts.
+        """
+        rows = self._batch_size
+        self._prefill.set_shape(
+            prefill_sequences=rows, prefill_tokens=rows * tokens, prefill_context=rows * cached
+        )
+        # The newest token is not yet in the cache when a step begins.
+        self._context = context - 1
 
     def read(self, lengths: torch.Tensor) -> None:
         """Takes the prompts' lengths: one for them all, or one or more in a row for each."""
@@ -53,6 +66,7 @@ class Generation:
     def extend(self, tokens: int, done: torch.Tensor) -> None:
         """Each row has grown by `tokens`, which are only padding if it was done before."""
         self._step_has_tokens = True
+        self._context += tokens
         if not self._searches:
             self._verdicts.append((tokens, _Readback(done)))
 
@@ -72,7 +86,9 @@ class Generation:
                 waiting.token()
         self._step.close()
         if goes_on:
-            self._step.enter_context(step("decode", self._batch_size))
+            rows = self._batch_size
+            decode = step(decode_sequences=rows, decode_context=rows * self._context)
+            self._step.enter_context(decode)
 
     def end(self, error: BaseException | None) -> None:
         self._step.close()

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers import GenerationMixin, StoppingCriteriaList
+from transformers import DynamicCache, GenerationMixin, StoppingCriteriaList
 
 from inferometer._generation import Generation
 
@@ -48,16 +48,19 @@ class _Call:
         """By now `generate` has inferred the padding, and repeated the mask for each beam."""
         if self.generation is None or self.length is not None:
             return
-        self.length = kwargs["input_ids_seq_length"]
+        length = self.length = kwargs["input_ids_seq_length"]
         inputs, model_kwargs = kwargs["encoder_input_ids"], kwargs["model_kwargs"]
         if self.model.config.is_encoder_decoder:
             if inputs.is_floating_point() and model_kwargs.get("inputs_embeds") is None:
+                self.generation.prefill(length, 0, length)
                 return  # Sound and images have no tokens.
             width = inputs.shape[1]
-        elif (embeddings := model_kwargs.get("inputs_embeds")) is not None:
-            width = embeddings.shape[1]
+            self.generation.prefill(width, 0, length)
         else:
-            width = self.length
+            embeddings = model_kwargs.get("inputs_embeds")
+            width = length if embeddings is None else embeddings.shape[1]
+            cached = min(_cached_tokens(model_kwargs.get("past_key_values")), width)
+            self.generation.prefill(width - cached, cached, width)
         mask = model_kwargs.get("attention_mask")
         padded = isinstance(mask, torch.Tensor) and mask.dim() == 2
         self.generation.read(mask.count_nonzero(dim=1) if padded else torch.tensor([width]))
@@ -80,6 +83,13 @@ class _Call:
     def looped(self, goes_on: bool, args: Arguments, kwargs: Keywords) -> None:
         if self.generation is not None:
             self.generation.next_step(goes_on)
+
+
+def _cached_tokens(cache: object) -> int:
+    """A static cache keeps its length on the device, and reading that would wait for it."""
+    if isinstance(cache, DynamicCache):
+        return int(cache.get_seq_length())
+    return 0
 
 
 Observer = Callable[[_Call, Any, Arguments, Keywords], None]

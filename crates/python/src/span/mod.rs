@@ -9,7 +9,7 @@ use inferometer_recorder::{self as recorder, EventType, Gpu, OwnedSpan, Phase, S
 use pyo3::types::{PyDict, PyString};
 use pyo3::{exceptions::PyTypeError, prelude::*, sync::PyOnceLock};
 
-use crate::argument::{Amount, GpuIndex, Label, Text};
+use crate::argument::{self, Amount, GpuIndex, Label, Text};
 use crate::strand::{Strand, StrandId};
 use crate::{lock, op::Op, outcome::Outcome};
 use pass::{Pass, Subject};
@@ -63,13 +63,25 @@ fn plain_op(name: &Bound<'_, PyAny>) -> PyResult<recorder::Op> {
 
 /// Times one pass of the engine over a batch. Ops that begin in it, on its thread or task, have its
 /// phase: `prefill`, `decode`, `mixed` or `none`.
+///
+/// The keywords are the fields of its shape: `prefill_sequences`, `prefill_tokens`,
+/// `prefill_context`, `decode_sequences`, `decode_context` and, under speculative decoding,
+/// `decode_positions` and `decode_tokens`. With them, the phase and the batch size may be left out.
 #[pyfunction]
-#[pyo3(signature = (phase, batch_size = None))]
-pub(crate) fn step(phase: Label<Phase>, batch_size: Option<Amount>) -> Span {
-    Span::new(Subject::Step(
-        phase.0,
-        batch_size.map_or(0, Amount::or_zero),
-    ))
+#[pyo3(signature = (phase = None, batch_size = None, **shape))]
+pub(crate) fn step(
+    phase: Option<Label<Phase>>,
+    batch_size: Option<Amount>,
+    shape: Option<&Bound<'_, PyDict>>,
+) -> PyResult<Span> {
+    if phase.is_none() && shape.is_none() {
+        return Err(PyTypeError::new_err("a step needs a phase or a shape"));
+    }
+    let shape = argument::shape(shape)?;
+    let given = shape.unwrap_or_default();
+    let phase = phase.map_or(given.phase(), |phase| phase.0);
+    let batch_size = batch_size.map_or(given.batch_size(), Amount::or_zero);
+    Ok(Span::new(Subject::Step((phase, batch_size, shape))))
 }
 
 /// Times a part of serving: `tokenization`, `forward`, `sampling`, `constraints`, `detokenization`
@@ -99,11 +111,15 @@ impl Span {
     }
 
     fn change(&self, py: Python<'_>, change: impl FnOnce(&mut OwnedSpan)) -> PyResult<()> {
+        self.change_pass(py, |pass| pass.op_span().map_or((), change))
+    }
+
+    fn change_pass(&self, py: Python<'_>, change: impl FnOnce(&mut Pass)) -> PyResult<()> {
         let here = Strand::current(py)?;
         let mut open = lock(&self.open);
         let at = meant(&open, here.id());
-        if let Some(span) = open.get_mut(at).and_then(Pass::op_span) {
-            change(span);
+        if let Some(pass) = open.get_mut(at) {
+            change(pass);
         }
         Ok(())
     }
@@ -148,6 +164,13 @@ impl Span {
         (bytes.0).map_or(Ok(()), |bytes| self.change(py, |it| it.set_bytes(bytes)))
     }
 
+    /// Gives the open pass of a step its shape, in the keywords of `step`.
+    #[pyo3(signature = (**shape))]
+    fn set_shape(&self, py: Python<'_>, shape: Option<&Bound<'_, PyDict>>) -> PyResult<()> {
+        let shape = argument::shape(shape)?;
+        self.change_pass(py, |pass| pass.set_shape(shape))
+    }
+
     fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
         Self::begin(this)
     }
@@ -180,7 +203,7 @@ impl Span {
         this: &Bound<'py, Self>,
         function: &Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let is_step = matches!(this.get().subject, Subject::Step(..));
+        let is_step = matches!(this.get().subject, Subject::Step(_));
         let decorators = this.py().import("inferometer._decorate")?;
         decorators.call_method1("decorate", (this, function, is_step))
     }

@@ -1,11 +1,10 @@
 //! One pass through a span, step or stage, from its beginning to its end.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use inferometer_model::DropReason;
-use inferometer_recorder::{
-    self as recorder, Op, OwnedSpan, Phase, Stage, StageSpan, Step, internal,
-};
+use inferometer_recorder::internal::{self, StepWork};
+use inferometer_recorder::{self as recorder, Op, OwnedSpan, Stage, StageSpan, Step, StepShape};
 use pyo3::prelude::*;
 
 use crate::fork::Unforked;
@@ -20,7 +19,7 @@ pub(super) enum Subject {
         bytes: Option<u64>,
         nests: bool,
     },
-    Step(Phase, u32),
+    Step(StepWork),
     Stage(Stage),
 }
 
@@ -28,7 +27,7 @@ enum Timer {
     /// Recording was off. The pass is kept all the same, for its end to be paired with it.
     Off,
     Op(OwnedSpan, Option<Ticket>),
-    Step(Phase, u32, Instant, Ticket),
+    Step(StepWork, Duration, Ticket),
     Stage(StageSpan),
 }
 
@@ -59,10 +58,10 @@ impl Pass {
                 }
                 Timer::Op(span, ticket)
             }
-            Subject::Step(phase, batch_size) => {
+            Subject::Step(work @ (phase, batch_size, _)) => {
                 let ticket = nesting::lock().begin_step(strand.id(), (phase, batch_size));
                 internal::show_step(Some((phase, batch_size)));
-                Timer::Step(phase, batch_size, Instant::now(), ticket)
+                Timer::Step(work, internal::now(), ticket)
             }
             Subject::Stage(stage) => Timer::Stage(stage.start()),
         };
@@ -92,6 +91,12 @@ impl Pass {
         }
     }
 
+    pub(super) fn set_shape(&mut self, new: Option<StepShape>) {
+        if let Some(Timer::Step((_, _, shape), ..)) = self.timer.get() {
+            *shape = new;
+        }
+    }
+
     /// Counts the pass, as ended by the strand `here`.
     pub(super) fn end(mut self, here: StrandId) {
         let strand = self.strand();
@@ -101,8 +106,9 @@ impl Pass {
                 let is_unbroken = here == strand && !self.turn.as_ref().is_some_and(Turn::is_over);
                 nesting::lock().end_span(strand, ticket?, is_unbroken.then_some(nanos))
             }),
-            Some(Timer::Step(phase, batch_size, start, ticket)) => {
-                Step::record(phase, batch_size, start.elapsed());
+            Some(Timer::Step(work, start, ticket)) => {
+                let end = internal::now();
+                Step::record_past(work, end.saturating_sub(start), end);
                 let mut nesting = nesting::lock();
                 nesting.end_step(strand, ticket);
                 internal::show_step(nesting.step(here));

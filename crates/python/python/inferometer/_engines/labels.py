@@ -1,0 +1,39 @@
+"""Labels a service with its engine's name, version and model, unless the user gave others."""
+
+import os
+from urllib.parse import quote
+
+import inferometer
+from inferometer import _native
+
+_VARIABLE = "OTEL_RESOURCE_ATTRIBUTES"
+
+# What was added to the variable here, and may be replaced for the process's next engine.
+_added = ""
+
+
+def start(engine: str, version: str, model: str, *, records_requests: bool = False) -> None:
+    """Starts recording, with the labels in the environment.
+
+    There the engine's other processes, the capture library and the engine's own spans find them
+    too, so that all they measure is one service's.
+    """
+    global _added
+    theirs = os.environ.get(_VARIABLE, "").removesuffix(_added)
+    # OpenTelemetry ignores the whole variable if one entry is malformed.
+    if any(entry.strip() and "=" not in entry for entry in theirs.split(",")):
+        theirs = ""
+    inherited = _native.identity()
+    os.environ[_VARIABLE] = theirs
+    given = _native.identity()
+    defaults = {"service.name": engine, "service.version": version, "gen_ai.request.model": model}
+    if records_requests or "inferometer.records_requests" in inherited:
+        defaults["inferometer.records_requests"] = "true"
+    entries = [
+        f"{key}={quote(str(value), safe='/')}"
+        for key, value in defaults.items()
+        if key not in given
+    ]
+    _added = ",".join(["", *entries] if theirs else entries)
+    os.environ[_VARIABLE] = theirs + _added
+    inferometer.start()

@@ -1,0 +1,352 @@
+"""The plugin for vLLM, which loads it in each of its processes.
+
+The API server sees requests and tokens, the engine core sees steps and the caches, and each worker
+sees the model run. vLLM's objects have no types here, since it need not be installed.
+"""
+
+# ruff: noqa: ANN401
+
+import importlib
+import os
+import time
+from time import perf_counter
+from typing import Any
+
+import inferometer
+from inferometer import _native
+from inferometer._engines import labels
+from inferometer._engines.hook import Hook, Observer
+from inferometer._engines.modules import ModuleSampler
+from inferometer._engines.steps import StepTimer
+from inferometer._native import Shape
+
+PROVIDER = "vllm"
+
+# A worker's result carries the lengths of its parts to the scheduler under this name.
+_PARTS = "inferometer_parts"
+
+# By the name of a `FinishReason`. The others are successes.
+_ERROR_TYPES = {"ABORT": "aborted", "ERROR": "engine_error"}
+
+_requests = Hook("request", "requests and tokens")
+_steps = Hook("step", "steps")
+_scheduler = Hook("scheduler", "the queue, the caches and preemptions")
+_worker = Hook("worker", "a worker's parts of a step")
+_modules = Hook("module", "the model's modules")
+
+# The process in which a scheduler counts steps, so that a worker in the same one need not.
+_scheduling_process = 0
+
+
+def install() -> None:
+    """Waits for vLLM's objects to be made. A process that makes none records nothing."""
+    # vLLM's own ranges would give capture the parts of a step a second time.
+    if "inferometer" in os.environ.get("NVTX_INJECTION64_PATH", ""):
+        os.environ.pop("VLLM_NVTX_SCOPES_FOR_PROFILING", None)
+
+    scheduler = "core.sched.scheduler.Scheduler"
+    for hook, path, method, before, after in [
+        (_requests, "engine.async_llm.AsyncLLM", "__init__", _label_server, _watch_server),
+        (_requests, "engine.llm_engine.LLMEngine", "__init__", _label_server, _watch_server),
+        (_steps, scheduler, "__init__", None, _watch_steps),
+        (_scheduler, scheduler, "__init__", None, _watch_scheduler),
+        (_worker, "worker.worker_base.WorkerWrapperBase", "init_device", _await_warm_up, None),
+    ]:
+        hook.run(_wrap_class, hook, path, method, before, after)
+
+
+def _class(path: str) -> Any:
+    module, name = path.rsplit(".", 1)
+    return getattr(importlib.import_module(f"vllm.v1.{module}"), name)
+
+
+def _wrap_class(
+    hook: Hook, path: str, method: str, before: Observer | None, after: Observer | None
+) -> None:
+    hook.wrap(_class(path), method, before=before, after=after)
+
+
+def _start(config: Any, *, records_requests: bool = False) -> None:
+    version = importlib.import_module("vllm").__version__
+    model = config.model_config.served_model_name
+    labels.start(PROVIDER, version, model, records_requests=records_requests)
+
+
+def shape_of(batch: Any) -> Shape | None:
+    """The shape of a `SchedulerOutput`. One that schedules nothing is no step."""
+    scheduled = batch.num_scheduled_tokens
+    if not scheduled:
+        return None
+    new, known = batch.scheduled_new_reqs, batch.scheduled_cached_reqs
+    is_one_token_each = batch.total_num_scheduled_tokens == len(scheduled)
+    if is_one_token_each and not new and all(known.num_output_tokens):
+        return Shape(0, 0, 0, len(scheduled), sum(known.num_computed_tokens))
+
+    drafts = batch.scheduled_spec_decode_tokens
+    prefilling, decoding = len(new), 0
+    prefill_tokens = sum(scheduled[request.req_id] for request in new)
+    prefill_context = sum(request.num_computed_tokens for request in new)
+    decode_context = 0
+    for id_, context, outputs in zip(
+        known.req_ids, known.num_computed_tokens, known.num_output_tokens, strict=True
+    ):
+        tokens = scheduled[id_]
+        # A preempted sequence has output, and still has to compute all its tokens again.
+        if outputs and (tokens == 1 or tokens <= 1 + len(drafts.get(id_, ()))):
+            decoding += 1
+            decode_context += context
+        else:
+            prefilling += 1
+            prefill_tokens += tokens
+            prefill_context += context
+    return Shape(prefilling, prefill_tokens, prefill_context, decoding, decode_context)
+
+
+def _label_server(_engine: Any, vllm_config: Any, *_args: Any, **_kwargs: Any) -> None:
+    """vLLM reads the labels of its spans while the engine is made, so this comes before."""
+    processor = _class("engine.output_processor.OutputProcessor")
+    _start(vllm_config, records_requests=all(hasattr(processor, name) for name in _Requests.SEEN))
+
+
+def _watch_server(_result: None, engine: Any, *_args: Any, **_kwargs: Any) -> None:
+    _Requests(engine.output_processor)
+    if engine.vllm_config.model_config.runner_type == "generate":
+        for operation in ("chat", "text_completion"):
+            _native.expect_requests(operation, PROVIDER, "cancelled")
+
+
+class _Requests:
+    """Follows each request through the API server's `OutputProcessor`.
+
+    That sees every request and token, whatever is traced and under `--disable-log-stats` too.
+    """
+
+    SEEN = ("add_request", "process_outputs", "abort_requests", "propagate_error")
+
+    def __init__(self, processor: Any) -> None:
+        self._states = processor.request_states
+        self._open: dict[str, inferometer.Request] = {}
+        self._unread_prompts: dict[str, int] = {}
+        self._finishing: list[tuple[str, str | None]] = []
+        _requests.started(self._abandon_all)
+        _requests.wrap(processor, "add_request", after=self._added)
+        _requests.wrap(processor, "process_outputs", before=self._received, after=self._processed)
+        _requests.wrap(processor, "abort_requests", after=self._aborted)
+        _requests.wrap(processor, "propagate_error", before=self._engine_failed)
+
+    def _added(self, _result: None, request: Any, *_args: Any, **_kwargs: Any) -> None:
+        id_ = request.request_id
+        state = self._states.get(id_)
+        if state is None:
+            self._end(id_, None)  # This closes a request whose prompt came in pieces.
+        elif id_ not in self._open:
+            operation = _native.vllm_operation(state.external_req_id)
+            waited = time.time() - request.arrival_time
+            self._open[id_] = _native.late_request(operation, PROVIDER, waited)
+            self._unread_prompts[id_] = state.prompt_len
+
+    def _received(self, engine_core_outputs: list[Any], *_args: Any, **_kwargs: Any) -> None:
+        find, unread_prompts = self._open.get, self._unread_prompts
+        for output in engine_core_outputs:
+            id_ = output.request_id
+            request = find(id_)
+            if request is None:
+                continue
+            tokens = len(output.new_token_ids)
+            request.token(tokens)
+            if id_ in unread_prompts and (tokens or output.pooling_output is not None):
+                request.input_tokens(unread_prompts.pop(id_))
+            if output.finish_reason is not None:
+                self._finishing.append((id_, _ERROR_TYPES.get(output.finish_reason.name)))
+
+    def _processed(self, result: Any, *_args: Any, **_kwargs: Any) -> None:
+        # The engine has to be told of a request that ended at a stop string, which is a success.
+        for id_ in result.reqs_to_abort:
+            self._end(id_, None)
+        while self._finishing:
+            self._end(*self._finishing.pop())
+
+    def _aborted(self, ids: list[str], *_args: Any, **_kwargs: Any) -> None:
+        for id_ in ids:
+            self._end(id_, "cancelled")
+
+    def _end(self, id_: str, error_type: str | None) -> None:
+        if id_ in self._states or (request := self._open.pop(id_, None)) is None:
+            return
+        self._unread_prompts.pop(id_, None)
+        if error_type is None:
+            request.finish()
+        else:
+            request.fail(error_type)
+
+    def _engine_failed(self, e: Exception) -> None:
+        while self._open:
+            self._open.popitem()[1].fail(e)
+
+    def _abandon_all(self) -> None:
+        while self._open:
+            self._open.popitem()[1]._abandon()
+
+
+def _watch_steps(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> None:
+    global _scheduling_process
+    _start(scheduler.vllm_config)
+    _steps.started()
+    _scheduling_process = os.getpid()
+    inferometer.trace_slow_steps()
+    if scheduler.vllm_config.speculative_config is not None:
+        _native.count("drafted", 0)
+        _native.count("accepted", 0)
+    timer = StepTimer()
+    drafts: tuple[int, int] | None = None
+
+    def scheduled(batch: Any, *_args: Any, **_kwargs: Any) -> None:
+        if (shape := shape_of(batch)) is not None:
+            timer.scheduled(batch, shape)
+
+    def got_result(scheduler_output: Any, model_runner_output: Any) -> None:
+        nonlocal drafts
+        timer.begin_output()
+        drafts = None
+        if scheduler_output.scheduled_spec_decode_tokens:
+            drafts = _count_drafts(scheduler.requests, scheduler_output, model_runner_output)
+
+    def took_result(_outputs: Any, scheduler_output: Any, model_runner_output: Any) -> None:
+        if scheduler_output.num_scheduled_tokens:
+            timer.finish(scheduler_output, getattr(model_runner_output, _PARTS, ()), drafts)
+
+    _steps.wrap(scheduler, "schedule", before=timer.begin_scheduling, after=scheduled)
+    _steps.wrap(scheduler, "update_from_output", before=got_result, after=took_result)
+
+
+def _count_drafts(requests: dict[str, Any], batch: Any, result: Any) -> tuple[int, int]:
+    """Returns the drafts that the step computed, and those that it accepted."""
+    invalid = batch.num_invalid_spec_tokens or {}
+    computed = drafted = accepted = 0
+    for id_, draft in batch.scheduled_spec_decode_tokens.items():
+        computed += len(draft)
+        # Nothing is known of the drafts of a request that ended while the step ran.
+        if id_ in requests and (emitted := result.sampled_token_ids[result.req_id_to_index[id_]]):
+            drafted += len(draft) - invalid.get(id_, 0)
+            accepted += len(emitted) - 1
+    _native.count("drafted", drafted)
+    _native.count("accepted", accepted)
+    return computed, accepted
+
+
+def _watch_scheduler(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> None:
+    _start(scheduler.vllm_config)
+    _scheduler.started(_native.clear_levels)
+    caches_prefixes = scheduler.cache_config.enable_prefix_caching
+    _native.set_levels(0, scheduler.kv_cache_manager.usage)
+    _native.count("preemptions", 0)
+    if caches_prefixes:
+        _native.count("prefix_cache_queried", 0)
+        _native.count("prefix_cache_hit", 0)
+
+    def scheduled(batch: Any, *_args: Any, **_kwargs: Any) -> None:
+        _native.set_levels(scheduler.get_request_counts()[1], scheduler.kv_cache_manager.usage)
+        if batch.preempted_req_ids:
+            _native.count("preemptions", len(batch.preempted_req_ids))
+        for new in batch.scheduled_new_reqs if caches_prefixes else ():
+            request = scheduler.requests[new.req_id]
+            if not (request.num_preemptions or request.skip_reading_prefix_cache):
+                _native.count("prefix_cache_queried", request.num_prompt_tokens)
+                _native.count("prefix_cache_hit", new.num_computed_tokens)
+
+    _scheduler.wrap(scheduler, "schedule", after=scheduled)
+
+
+def _await_warm_up(wrapper: Any) -> None:
+    """Warming up runs the model on made-up batches, which are no steps."""
+    _start(wrapper.vllm_config)
+    worker = wrapper.worker
+    _worker.wrap(worker, "compile_or_warm_up_model", after=lambda *_, **__: _Worker(worker))
+
+
+class _Moment:
+    """Notes when a method was first called. It holds nothing else, as the method may be shared."""
+
+    at: float | None = None
+
+    def note(self, *_args: Any, **_kwargs: Any) -> None:
+        self.at = self.at or perf_counter()
+
+
+class _Worker:
+    """Times the parts of a step in a model runner, and gives capture the step's phase."""
+
+    def __init__(self, worker: Any) -> None:
+        runner = worker.model_runner
+        self._shape: Shape | None = None
+        self._is_running = False
+        self._began = self._executed = self._began_sampling = 0.0
+        self._forward = _Moment()
+        self._sampler: ModuleSampler | None = None
+        _worker.started(self._leave_step)
+        _modules.run(self._sample_modules, worker)
+
+        _worker.wrap(runner, "execute_model", before=self._begin, after=self._end_execution)
+        for name in ("sample_tokens", "pool"):
+            if hasattr(runner, name):
+                _worker.wrap(runner, name, before=self._begin_sampling, after=self._end_sampling)
+        # These are the last calls before the model's, in the first model runner and in the second.
+        if hasattr(runner, "_model_forward"):
+            _worker.wrap(runner, "_model_forward", before=self._forward.note)
+        elif hasattr(runner, "kv_connector"):
+            _worker.wrap(runner.kv_connector, "pre_forward", before=self._forward.note)
+
+    def _sample_modules(self, worker: Any) -> None:
+        """One rank stands for all. A compiled model would compile again if it were touched."""
+        compilation, ranks = (
+            worker.vllm_config.compilation_config,
+            worker.parallel_config.world_size,
+        )
+        is_eager = compilation.mode == 0 and compilation.cudagraph_mode.name == "NONE"
+        if is_eager and worker.rank % ranks == ranks - 1:
+            self._sampler = ModuleSampler(worker.model_runner.get_model())
+            _modules.started(self._sampler.end_step)
+
+    def _begin(self, scheduler_output: Any, *_args: Any, **kwargs: Any) -> None:
+        if self._is_running:
+            self._leave_step()
+        now = perf_counter()
+        # An engine that runs out of work says so in an empty batch, which ends the last step.
+        if self._shape is not None and _scheduling_process != os.getpid():
+            self._shape.record_worker_step(now - self._began)
+        self._shape = None if kwargs.get("dummy_run") else shape_of(scheduler_output)
+        if self._shape is not None:
+            self._is_running, self._began, self._forward.at = True, now, None
+            _native.show_step(self._shape)
+            if self._sampler is not None:
+                _modules.run(self._sampler.begin_step, self._shape)
+
+    def _end_execution(self, result: Any, *_args: Any, **_kwargs: Any) -> None:
+        self._executed = perf_counter()
+        if result is not None and self._is_running:
+            self._finish(result, None)
+
+    def _begin_sampling(self, *_args: Any, **_kwargs: Any) -> None:
+        self._began_sampling = perf_counter()
+
+    def _end_sampling(self, result: Any, *_args: Any, **_kwargs: Any) -> None:
+        if self._is_running:
+            self._finish(result, perf_counter() - self._began_sampling)
+
+    def _finish(self, result: Any, sampling: float | None) -> None:
+        self._leave_step()
+        # A result that is still on the GPU wraps the one that the scheduler will get.
+        result = getattr(result, "_model_runner_output", result)
+        result = getattr(result, "model_runner_output", result)
+        if hasattr(result, "sampled_token_ids"):
+            forward = self._forward.at
+            preparing = None if forward is None else forward - self._began
+            setattr(
+                result, _PARTS, (preparing, self._executed - (forward or self._began), sampling)
+            )
+
+    def _leave_step(self) -> None:
+        self._is_running = False
+        _native.show_step(None)
+        if self._sampler is not None:
+            self._sampler.end_step()
