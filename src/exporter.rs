@@ -3,6 +3,7 @@
 use std::{env, net::SocketAddr, sync::Arc};
 
 use inferometer_model::Identity;
+use reqwest::Url;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -79,13 +80,22 @@ impl Outputs {
 
     /// Checks the `OTEL_*` variables, and starts to push if they name an endpoint.
     pub(crate) fn push(&mut self) -> Result<(), Error> {
+        self.push_where(|_| true)
+    }
+
+    /// Like [`Self::push`], but leaves out an endpoint that is not wanted.
+    pub(crate) fn push_where(&mut self, is_wanted: impl Fn(&Url) -> bool) -> Result<(), Error> {
         check_resource_attributes(&variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default())?;
-        if let Some(pusher) = Pusher::from_env(&variable).map_err(Cause::Push)? {
+        if let Some(pusher) = Pusher::from_env(&variable).map_err(Cause::Push)?
+            && is_wanted(pusher.url())
+        {
             let (store, health) = (Arc::clone(&self.store), pusher.health());
             store.add_health(move || health.readings());
             (self.tasks).spawn(|stop| pusher.run(move || store.snapshot(), stop));
         }
-        if let Some(pusher) = TracePusher::from_env(&variable).map_err(Cause::Push)? {
+        if let Some(pusher) = TracePusher::from_env(&variable).map_err(Cause::Push)?
+            && is_wanted(pusher.url())
+        {
             (self.tasks).spawn(|stop| pusher.run(Arc::clone(&self.store), stop));
         }
         Ok(())

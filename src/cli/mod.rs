@@ -1,20 +1,26 @@
 //! The `inferometer` command. Each subcommand has a file of its own.
 
+#[cfg(target_os = "linux")]
+mod aside;
 mod cards;
 mod completions;
 mod connect;
 #[cfg(target_os = "linux")]
 mod cpu_events;
 mod doctor;
+mod endpoint;
 mod explain;
 mod heap;
 mod inherited;
 mod output;
+#[cfg(target_os = "linux")]
+mod own_exporter;
 mod replay;
 mod report;
 mod run;
 mod running;
 mod serve;
+mod vllm;
 
 use std::{io, process::ExitCode};
 
@@ -45,6 +51,8 @@ pub fn main() -> ExitCode {
         .init();
 
     let result = match command {
+        #[cfg(target_os = "linux")]
+        Command::Serve(serve) if own_exporter::is_this_process() => own_exporter::serve(&serve),
         Command::Serve(serve) => serve.run(),
         Command::Run(run) => run.run(),
         Command::Report(report) => report.run(),

@@ -1,4 +1,5 @@
-//! `inferometer run`: becomes another program, with the capture library named in its environment.
+//! `inferometer run`: becomes another program, with the capture library and an exporter named in
+//! its environment.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -10,18 +11,23 @@ use std::{env, io};
 use inferometer_model::Identity;
 use inferometer_recorder::internal::{WARNED_VARIABLE, check_exporter};
 
-use super::{inherited, output::remark, running::Failure};
+use super::{endpoint, inherited, output::remark, running::Failure, vllm};
 
 const LIBRARY: &str = "libinferometer_capture.so";
 const LIBRARY_VARIABLE: &str = "INFEROMETER_CAPTURE_LIB";
 const INJECTION_VARIABLES: [&str; 2] = ["CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"];
 
-/// Run an unmodified program, and record its kernels, copies and NVTX ranges
+/// Run an unmodified program, and record vLLM's steps and tokens, kernels, copies and NVTX ranges
 ///
-/// The program and all its workers send their totals to `inferometer serve`, at
-/// INFEROMETER_ENDPOINT (default http://127.0.0.1:4318). OTEL_SERVICE_NAME names the service, which
-/// is otherwise called after the program. Signals, standard streams and the exit status are the
-/// program's own.
+/// `inferometer run -- vllm serve MODEL` is the whole set-up, with inferometer's wheel installed
+/// beside vLLM 0.14 or later.
+///
+/// The program and all its workers send their totals to the exporter at INFEROMETER_ENDPOINT. If
+/// that is unset and no exporter answers at http://127.0.0.1:4318, `run` starts one, prints the
+/// address of its page, and ends it five seconds after the last batch.
+///
+/// OTEL_SERVICE_NAME names the service, which is otherwise called after the program. Signals,
+/// standard streams and the exit status are the program's own.
 #[derive(clap::Args)]
 pub(super) struct Run {
     /// Time each launch of a CUDA graph as a whole (the default), or each kernel in it
@@ -49,12 +55,26 @@ impl Run {
         let (program, arguments) = self.command.split_first().ok_or("name a program to run")?;
         let mut command = Command::new(program);
         command.args(arguments);
-        match other_profiler() {
+        let other_profiler = other_profiler();
+        match other_profiler {
             Some(variable) => remark(
                 "inferometer",
                 &format!("{variable} names another profiler, so the program runs without capture"),
             ),
             None => self.inject(&mut command)?,
+        }
+        prepare_vllm(&mut command);
+        let identity = name_service(&mut command);
+
+        // Both need this process to have one thread, and the check starts another.
+        let exporter = provide_exporter();
+        #[cfg(target_os = "linux")]
+        if other_profiler.is_none() {
+            super::cpu_events::count(identity.clone());
+        }
+        if let Err(line) = exporter.and_then(|()| check_exporter(identity)) {
+            remark("inferometer", &line);
+            command.env(WARNED_VARIABLE, "1");
         }
         inherited::restore_for(&mut command);
 
@@ -76,24 +96,68 @@ impl Run {
         if !self.capture.is_empty() {
             command.env("INFEROMETER_CAPTURE", self.capture.join(",").to_lowercase());
         }
-
-        let mut identity = inferometer_recorder::identity();
-        if identity.get(Identity::SERVICE).is_none()
-            && let Some(name) = Path::new(command.get_program()).file_name()
-        {
-            let name = name.to_string_lossy().into_owned();
-            identity = identity.with_service(&name);
-            command.env("OTEL_SERVICE_NAME", name);
-        }
-        // Before the check, which starts a thread.
-        #[cfg(target_os = "linux")]
-        super::cpu_events::count(identity.clone());
-        if let Err(line) = check_exporter(identity) {
-            remark("inferometer", &line);
-            command.env(WARNED_VARIABLE, "1");
-        }
         Ok(())
     }
+}
+
+fn prepare_vllm(command: &mut Command) {
+    // A program of any name may use vLLM as a library.
+    if let Some(plugins) = vllm::amended_plugins() {
+        command.env(vllm::PLUGINS_VARIABLE, plugins);
+    }
+    if let Some(python) = vllm::Python::of(command)
+        && let Ok(installation) = python.probe()
+        && let Some(vllm::Obstacle { cause, fix }) = installation.obstacle()
+    {
+        let line = format!("{cause}, so vLLM's steps and tokens are not recorded; {fix}");
+        remark("inferometer", &line);
+    }
+}
+
+fn name_service(command: &mut Command) -> Identity {
+    let mut identity = inferometer_recorder::identity();
+    if identity.get(Identity::SERVICE).is_none()
+        && let Some(name) = Path::new(command.get_program()).file_name()
+    {
+        let name = name.to_string_lossy().into_owned();
+        identity = identity.with_service(&name);
+        command.env("OTEL_SERVICE_NAME", name);
+    }
+    identity
+}
+
+/// Leaves an endpoint in the environment even if it fails, since that turns the engines' plugins on
+/// and an exporter may yet come. This process must have one thread.
+fn provide_exporter() -> Result<(), String> {
+    if endpoint::is_given() {
+        #[cfg(target_os = "linux")]
+        super::own_exporter::keep_given();
+        return Ok(());
+    }
+    #[cfg(target_os = "linux")]
+    if let Some(exporter) = super::own_exporter::unless_one_answers().map_err(|cause| {
+        set_endpoint(endpoint::DEFAULT);
+        format!("cannot start an exporter: {cause}; totals will wait for `inferometer serve`")
+    })? {
+        set_endpoint(&format!("http://{}", exporter.endpoint));
+        let page = format!("the live page is at http://{}/", exporter.page);
+        remark("inferometer", &page);
+        if let Some(error) = exporter.push_error {
+            remark("inferometer", &format!("an OTLP push is off: {error}"));
+        }
+        return Ok(());
+    }
+    set_endpoint(endpoint::DEFAULT);
+    Ok(())
+}
+
+#[allow(
+    unsafe_code,
+    reason = "the check and the CPU's counters read the endpoint here too"
+)]
+fn set_endpoint(url: &str) {
+    // SAFETY: this process has one thread.
+    unsafe { env::set_var(endpoint::VARIABLE, url) };
 }
 
 /// The injection variable that names a library other than ours, if one does.

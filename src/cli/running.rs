@@ -1,8 +1,8 @@
 //! What every command that runs an exporter shares: its flags, runtime, store, port, push and signals.
 
-use std::{error::Error, path::PathBuf, sync::Arc, thread, time::Duration};
+use std::{error::Error, io, net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::heap;
 use crate::exporter::Outputs;
@@ -12,12 +12,14 @@ use crate::store::{self, Store};
 /// An inference node has a hundred cores or more, and tokio would start a thread for each.
 const MAX_WORKERS: usize = 4;
 
+pub(super) const DEFAULT_LISTEN: &str = "127.0.0.1:9464";
+
 pub(super) type Failure = Box<dyn Error>;
 
 #[derive(clap::Args)]
 pub(super) struct ExporterFlags {
     /// Where to serve /metrics; port 0 picks a free one
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:9464")]
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN)]
     listen: String,
 
     /// TLS and basic auth for --listen, in the file format of Prometheus's exporter-toolkit
@@ -41,28 +43,25 @@ impl ExporterFlags {
         ttl: Option<Duration>,
         feed: impl FnOnce(&Arc<Store>, &mut Outputs) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        heap::share_between_threads();
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(cores.min(MAX_WORKERS))
-            // A thread for spans or scrapes ends after ten idle seconds, so this needs no timer.
-            .on_thread_stop(heap::trim)
-            .enable_all()
-            .build()?;
-        let result = runtime.block_on(self.serve(ttl, feed));
-        // A name look-up that hangs must not keep the process from exiting.
-        runtime.shutdown_background();
-        result
+        block_on(async {
+            let mut signals = StopSignals::catch()?;
+            let (outputs, _) = self.start(ttl, |store, outputs| {
+                feed(store, outputs)?;
+                Ok(outputs.push()?)
+            })?;
+            signals.next().await;
+            tracing::info!("shutting down");
+            outputs.shut_down().await;
+            Ok(())
+        })
     }
 
-    async fn serve(
+    /// Starts an exporter within a runtime, and returns it with the address of its page.
+    pub(super) fn start(
         &self,
         ttl: Option<Duration>,
         feed: impl FnOnce(&Arc<Store>, &mut Outputs) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-
+    ) -> Result<(Outputs, SocketAddr), Failure> {
         let web = self.web_config.as_deref().map(WebConfig::load).transpose();
         let web = web.map_err(blame("--web-config"))?;
         let has_tls = web.as_ref().is_some_and(WebConfig::has_tls);
@@ -79,7 +78,6 @@ impl ExporterFlags {
         });
         let mut outputs = Outputs::new(Arc::clone(&store));
         feed(&store, &mut outputs)?;
-        outputs.push()?;
         if let Some(probes) = probes {
             tracing::info!("answering probes on {}", probes.local_addr());
             outputs.serve_probes(probes);
@@ -87,14 +85,45 @@ impl ExporterFlags {
         let address = outputs.serve_metrics(metrics.secured(web));
         let scheme = if has_tls { "https" } else { "http" };
         tracing::info!("serving {scheme}://{address}/metrics");
+        Ok((outputs, address))
+    }
+}
 
+/// Runs `exporter` to its end on a runtime of its own.
+pub(super) fn block_on(exporter: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    heap::share_between_threads();
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(cores.min(MAX_WORKERS))
+        // A thread for spans or scrapes ends after ten idle seconds, so this needs no timer.
+        .on_thread_stop(heap::trim)
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(exporter);
+    // A name look-up that hangs must not keep the process from exiting.
+    runtime.shutdown_background();
+    result
+}
+
+/// SIGTERM and Ctrl-C.
+pub(super) struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    pub(super) fn catch() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    pub(super) async fn next(&mut self) {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
         }
-        tracing::info!("shutting down");
-        outputs.shut_down().await;
-        Ok(())
     }
 }
 

@@ -2,15 +2,18 @@
 
 use std::{env, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
+use axum::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::cards::{self, CardFlags};
+use super::endpoint::TOKEN_VARIABLE;
 use super::running::{ExporterFlags, Failure, bind_unless_off, blame, is_off};
 use crate::http::{Count, Limits, Tokens, WebConfig};
 use crate::ingest::{Ingest, otlp, recorders};
 use crate::{config::Config, devices::Devices, exporter::Outputs, store::Store};
 
-const TOKEN_VARIABLE: &str = "INFEROMETER_TOKEN";
+pub(super) const DEFAULT_OTLP_GRPC: &str = "127.0.0.1:4317";
+pub(super) const DEFAULT_OTLP_HTTP: &str = "127.0.0.1:4318";
 
 /// How long the first scrape and the first spans are held back for the cards' first poll.
 const FIRST_POLL: Duration = Duration::from_secs(1);
@@ -31,11 +34,11 @@ pub(super) struct Serve {
     series_ttl: Ttl,
 
     /// Where to take OTLP/gRPC, or "off"
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4317")]
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_OTLP_GRPC)]
     otlp_grpc: String,
 
     /// Where to take OTLP/HTTP and recorders, or "off"
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:4318")]
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_OTLP_HTTP)]
     otlp_http: String,
 
     /// Where to take both OTLP/gRPC and OTLP/HTTP over TLS
@@ -68,11 +71,29 @@ struct Ttl(Option<Duration>);
 impl Serve {
     pub(super) fn run(self) -> Result<ExitCode, Failure> {
         let ttl = self.series_ttl.0;
-        (self.exporter).run(ttl, |store, outputs| self.start_ingest(store, outputs))?;
+        (self.exporter).run(ttl, |store, outputs| {
+            self.start_ingest(store, outputs, |routes| routes)
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 
-    fn start_ingest(&self, store: &Arc<Store>, outputs: &mut Outputs) -> Result<(), Failure> {
+    /// Starts all but the push, within a runtime. `wrap_recorders` is given the recorders' routes.
+    #[cfg(target_os = "linux")]
+    pub(super) fn start(
+        &self,
+        wrap_recorders: impl FnOnce(Router) -> Router,
+    ) -> Result<(Outputs, SocketAddr), Failure> {
+        self.exporter.start(self.series_ttl.0, |store, outputs| {
+            self.start_ingest(store, outputs, wrap_recorders)
+        })
+    }
+
+    fn start_ingest(
+        &self,
+        store: &Arc<Store>,
+        outputs: &mut Outputs,
+        wrap_recorders: impl FnOnce(Router) -> Router,
+    ) -> Result<(), Failure> {
         let config = self.config.as_deref().map(Config::load).transpose();
         let config = config.map_err(blame("--config"))?.unwrap_or_default();
         let (tokens, tls) = (self.tokens()?, self.tls()?);
@@ -89,7 +110,7 @@ impl Serve {
         };
         let grpc = guard(otlp::grpc_routes(Arc::clone(&ingest)));
         let spans = otlp::http_routes(Arc::clone(&ingest));
-        let http = guard(spans.merge(recorders::routes(Arc::clone(&ingest))));
+        let http = guard(spans.merge(wrap_recorders(recorders::routes(Arc::clone(&ingest)))));
         let both = otlp::grpc_or_http(grpc.clone(), http.clone());
 
         outputs.intake.needs_token = tokens.is_some();

@@ -6,6 +6,7 @@ mod clock;
 #[cfg(target_os = "linux")]
 mod cpu_events;
 mod exporter;
+mod vllm;
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -19,9 +20,10 @@ const LOCAL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Say what can be measured here, and how to fix what cannot
 ///
-/// Checks the GPUs' drivers and libraries, the clock, the CPU's counters, and the exporter at INFEROMETER_ENDPOINT with
-/// INFEROMETER_TOKEN. Run it where the engine runs. It exits with 1 if something is there and
-/// broken, and with 0 if things are only missing.
+/// Checks the GPUs' drivers and libraries, the plugin of the `vllm` on PATH, the clock, the CPU's
+/// counters, and the exporter at INFEROMETER_ENDPOINT with INFEROMETER_TOKEN. Run it where the
+/// engine runs. It exits with 1 if something is there and broken, and with 0 if things are only
+/// missing.
 #[derive(clap::Args)]
 #[command(mut_arg("timeout", |timeout| timeout.default_value("3s")))]
 pub(super) struct Doctor {
@@ -71,6 +73,7 @@ impl Doctor {
             Check::start("cards", LOCAL_DEADLINE, || cards::check(settings))?,
             Check::start("libcupti", LOCAL_DEADLINE, || [capture::cupti()])?,
             Check::start("capture library", LOCAL_DEADLINE, || [capture::library()])?,
+            Check::start("vLLM plugin", LOCAL_DEADLINE, || [vllm::check()])?,
             Check::start("clock", LOCAL_DEADLINE, || [clock::check(sysfs)])?,
             #[cfg(target_os = "linux")]
             Check::start("CPU counters", LOCAL_DEADLINE, || [cpu_events::check()])?,

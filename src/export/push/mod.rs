@@ -50,6 +50,10 @@ impl Pusher {
         }))
     }
 
+    pub(crate) fn url(&self) -> &reqwest::Url {
+        &self.settings.url
+    }
+
     pub(crate) fn health(&self) -> Arc<PushHealth> {
         self.health.clone()
     }

@@ -51,6 +51,10 @@ impl TracePusher {
         }))
     }
 
+    pub(crate) fn url(&self) -> &reqwest::Url {
+        &self.settings.url
+    }
+
     /// Sends the store's slow steps until `stop`, and those that wait then for two seconds more.
     pub(crate) fn run(
         mut self,

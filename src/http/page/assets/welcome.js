@@ -2,6 +2,8 @@
 
 import { element, update } from "./text.js";
 
+const DEFAULT_ENDPOINT = "http://127.0.0.1:4318";
+
 // A port that is open on every interface is reached under the name that this page was.
 function url(scheme, address) {
   return (
@@ -22,19 +24,22 @@ function ways({ is_embedded, grpc, http, tls }) {
     ];
   }
   const recorders = url("http", http);
+  const endpoint = recorders === DEFAULT_ENDPOINT ? "" : `INFEROMETER_ENDPOINT=${recorders} `;
+  const run = `${endpoint}inferometer run --`;
   const [overGrpc, overHttp] = [
     url("http", grpc) ?? url("https", tls),
     recorders ?? url("https", tls),
   ];
   return [
+    recorders && [
+      "Steps, tokens and ops of vLLM, with inferometer's wheel installed beside it",
+      `${run} vllm serve MODEL`,
+    ],
     overGrpc && [
       "Request latency, from an engine's own spans",
       `OTEL_SERVICE_NAME=chat vllm serve MODEL --otlp-traces-endpoint ${overGrpc}`,
     ],
-    recorders && [
-      "Kernels and copies of an unmodified CUDA program",
-      `INFEROMETER_ENDPOINT=${recorders} inferometer run -- COMMAND`,
-    ],
+    recorders && ["Kernels and copies of an unmodified CUDA program", `${run} COMMAND`],
     overHttp && [
       "Spans of any OpenTelemetry SDK",
       `OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf OTEL_EXPORTER_OTLP_TRACES_ENDPOINT=${overHttp}/v1/traces COMMAND`,

@@ -3,8 +3,6 @@
 //! `run` leaves no process of its own, and a program may close any descriptor. So the counters are
 //! opened here before `exec`, and held and read by a process off to the side.
 
-mod aside;
-
 use std::os::fd::AsRawFd;
 use std::time::{Duration, SystemTime};
 use std::{io, mem};
@@ -12,6 +10,8 @@ use std::{io, mem};
 use inferometer_model::{Counter, CpuEvent, CpuMode, Event, HostCpu, Identity, Totals};
 use inferometer_recorder::internal::Courier;
 use perf_event::{Builder, events::Hardware};
+
+use super::aside;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

@@ -4,7 +4,9 @@
 #![allow(unsafe_code, reason = "the standard library has no fork")]
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{Command, Stdio};
 use std::{env, fs, io, ptr, time::Duration};
 
 use rustix::process::{self, PidfdFlags};
@@ -30,9 +32,7 @@ pub(super) fn start(kept: &[RawFd], work: impl FnOnce(&Program)) {
     let Ok(program) = process::pidfd_open(process::getpid(), PidfdFlags::empty()) else {
         return;
     };
-    // An orphan would come back to a container's first process as an ordinary child.
-    let adopts_orphans =
-        process::getpid().is_init() || matches!(process::child_subreaper(), Ok(Some(_)));
+    let adopts_orphans = adopts_orphans();
     // SAFETY: with one thread, a copy holds no lock that it cannot release. It leaves by `_exit`,
     // so nothing that owns a descriptor which it has closed is used or dropped.
     unsafe {
@@ -52,6 +52,29 @@ pub(super) fn start(kept: &[RawFd], work: impl FnOnce(&Program)) {
             _ => {}
         }
     }
+}
+
+/// Runs `command` off to the side, with `input` as its standard input and no other descriptor of
+/// this process, which must have one thread.
+pub(super) fn spawn(mut command: Command, input: OwnedFd) {
+    let (kept, is_our_child) = (input.as_raw_fd(), adopts_orphans());
+    command.stdin(input);
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    start(&[kept], move |_| {
+        // `exec` makes a child visible to `wait` again, so the hidden one stays in between.
+        if is_our_child {
+            let child = command.spawn();
+            drop(command);
+            let _ = child.and_then(|mut child| child.wait());
+        } else {
+            let _ = command.exec();
+        }
+    });
+}
+
+/// An orphan would come back to a container's first process as an ordinary child.
+fn adopts_orphans() -> bool {
+    process::getpid().is_init() || matches!(process::child_subreaper(), Ok(Some(_)))
 }
 
 /// # Safety
