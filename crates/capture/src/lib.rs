@@ -5,7 +5,6 @@
 
 mod c;
 mod cupti;
-mod exit;
 mod first_copy;
 mod nvtx;
 
@@ -14,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// Starts the recorder and its sender, once in a process however many libraries ask.
 fn start() {
     inferometer_recorder::start();
-    exit::watch(inferometer_recorder::internal::last_flush);
+    inferometer_recorder::internal::watch_exits();
 }
 
 /// Runs the body of a function that C calls, where a panic would abort the program.

@@ -11,7 +11,6 @@ mod op;
 mod outcome;
 mod report;
 mod request;
-mod sigterm;
 mod span;
 mod strand;
 
@@ -42,7 +41,6 @@ mod _native {
         op::Op,
         report::{Report, report},
         request::{Request, request},
-        sigterm::flush_on_sigterm,
         span::{Span, span, stage, step},
     };
 
@@ -64,6 +62,7 @@ mod _native {
         }
         // Before NVTX loads the capture library, so that CPU readings go under this identity.
         recorder::start();
+        recorder::internal::watch_exits();
         enable();
     }
 

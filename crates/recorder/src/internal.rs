@@ -25,9 +25,11 @@ pub fn before_last_flush(hook: fn()) {
     sender::lock().before_last_flush.push(hook);
 }
 
-/// Does what a normal exit does: runs the hooks, and sends the last batch.
-pub fn last_flush() {
-    sender::at_exit();
+/// Sends the last batch also when the process ends by `_exit`, by a signal that it sends itself, or
+/// as a worker by SIGTERM. The caller's library must never be unloaded.
+pub fn watch_exits() {
+    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+    crate::exit::watch(|| sender::at_exit());
 }
 
 /// Offers the exporter an empty batch from `identity`, and waits half a second for its answer.
@@ -66,7 +68,8 @@ pub fn count_drop(reason: inferometer_model::DropReason) {
     crate::thread::count_drops(reason, 1);
 }
 
-/// Starts a thread that takes none of the host's signals.
+/// Starts a thread that takes none of the host's signals. It shares the host's descriptors, as
+/// calls of the CUDA driver need, and so it must open none.
 ///
 /// # Errors
 /// Those of the system, when it has no thread to give.
@@ -74,7 +77,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Resul
     os::spawn(name, work)
 }
 
-/// Writes one line to standard error. It cannot panic, and takes no lock.
+/// Writes one line to standard error. It cannot panic, and waits at most half a second.
 pub fn warn(message: std::fmt::Arguments<'_>) {
-    os::write_to_stderr(&format!("inferometer: {message}\n"));
+    crate::stderr::Warner::start().warn(&message.to_string());
 }

@@ -33,8 +33,11 @@ mod clock;
 mod collector;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod descriptors;
 #[doc(hidden)]
 pub mod engine;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod exit;
 mod fork;
 mod gauge;
 mod host;
@@ -61,6 +64,7 @@ mod site;
 pub mod slow;
 mod span;
 mod stage;
+mod stderr;
 mod step;
 mod stopwatch;
 mod submitted;

@@ -24,7 +24,6 @@ mod tests;
 #[inline]
 fn call<T: Default>(body: impl FnOnce() -> T) -> T {
     crate::guard(T::default(), || {
-        crate::exit::watch_after_fork();
         steps::follow();
         body()
     })

@@ -17,7 +17,6 @@ macro_rules! module {
     )+) => {
         $(unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
             crate::guard(Default::default(), || {
-                crate::exit::watch_after_fork();
                 // SAFETY: NVTX has its clients pass pointers that are null or valid for the call.
                 #[allow(unused_unsafe, reason = "some calls take no pointer")]
                 unsafe { $body }

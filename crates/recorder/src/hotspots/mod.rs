@@ -17,6 +17,7 @@ use std::{iter, mem, thread, time::Duration};
 
 use inferometer_model::report::Report;
 
+use crate::descriptors::{self, Keep};
 use crate::{collector, fork, os};
 use shares::Shares;
 use signal::{Catcher, OwnWork};
@@ -141,6 +142,7 @@ pub fn start_sampling(hertz: u32) -> io::Result<()> {
 }
 
 fn add_up_during(run: u64) {
+    descriptors::leave_shared_table(Keep::Nothing);
     loop {
         thread::sleep(ADD_UP_EVERY);
         let mut sampler = lock();

@@ -4,7 +4,7 @@ mod lines;
 mod step;
 mod trace;
 
-use std::fs::{File, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, mpsc};
@@ -16,7 +16,9 @@ use inferometer_model::DropReason;
 
 use crate::cell::Sample;
 use crate::clock::{self, Ticks};
+use crate::descriptors::{self, CheckedFile, Keep};
 use crate::registry::Slot;
+use crate::stderr::Stderr;
 use crate::switch::Flag;
 use crate::{os, thread};
 pub(crate) use lines::WallClock;
@@ -118,12 +120,16 @@ pub struct EventLog {
 }
 
 impl EventLog {
-    /// Logs to standard error.
+    /// Logs to standard error as it is now, even if the program later closes or redirects that.
     ///
     /// # Errors
     /// If a log is open already.
     pub fn to_stderr() -> io::Result<Self> {
-        Self::to_writer(io::stderr())
+        let open = || {
+            descriptors::leave_shared_table(Keep::Stderr);
+            Ok(Stderr::as_it_is_now())
+        };
+        Self::start(open, None)
     }
 
     /// Appends to the file at `path`, which is created if need be.
@@ -131,7 +137,11 @@ impl EventLog {
     /// # Errors
     /// If the file cannot be opened, or a log is open already.
     pub fn to_file(path: impl AsRef<Path>) -> io::Result<Self> {
-        Self::to_writer(open_file(path.as_ref(), OpenOptions::new().append(true))?)
+        let path = path.as_ref().to_owned();
+        Self::start(
+            move || open_file(&path, OpenOptions::new().append(true)),
+            None,
+        )
     }
 
     /// Writes a trace that Perfetto opens and `inferometer report` reads, in place of any file at
@@ -140,13 +150,9 @@ impl EventLog {
     /// # Errors
     /// If the file cannot be created, or a log is open already.
     pub fn to_trace_file(path: impl AsRef<Path>) -> io::Result<Self> {
-        // The file may be the open log's own, so it is emptied only once that is ruled out.
-        if lock().is_some() {
-            return Err(busy());
-        }
-        let file = open_file(path.as_ref(), OpenOptions::new().write(true).truncate(true))?;
-        clock::calibrate();
-        Self::start(file, Some(Trace::new()))
+        let path = path.as_ref().to_owned();
+        let open = move || open_file(&path, OpenOptions::new().write(true).truncate(true));
+        Self::start(open, Some(Trace::new))
     }
 
     /// Logs to `writer`.
@@ -154,15 +160,20 @@ impl EventLog {
     /// # Errors
     /// If a log is open already.
     pub fn to_writer(writer: impl Write + Send + 'static) -> io::Result<Self> {
-        clock::calibrate();
-        Self::start(writer, None)
+        Self::start(|| Ok(writer), None)
     }
 
-    fn start(writer: impl Write + Send + 'static, trace: Option<Trace>) -> io::Result<Self> {
-        let mut open = lock();
-        if open.is_some() {
+    /// `open_writer` runs on the log's thread, so that a file can be in that thread's own table.
+    fn start<W: Write>(
+        open_writer: impl FnOnce() -> io::Result<W> + Send + 'static,
+        new_trace: Option<fn() -> Trace>,
+    ) -> io::Result<Self> {
+        // The file may be the open log's own, so it is emptied only once that is ruled out.
+        if lock().is_some() {
             return Err(busy());
         }
+        clock::calibrate();
+        let trace = new_trace.map(|new| new());
         let queue = Arc::new(Queue {
             records: ArrayQueue::new(QUEUE_LEN),
             missed: 0.into(),
@@ -170,9 +181,23 @@ impl EventLog {
         });
         let (done, outcome) = mpsc::channel();
         let source = Arc::clone(&queue);
-        os::spawn("inferometer-log", move || {
-            _ = done.send(write_until_closed(&source, writer, trace))
+        let (opened, opening) = mpsc::channel();
+        let (accept, accepted) = mpsc::channel();
+        os::spawn("inferometer-log", move || match open_writer() {
+            Ok(writer) => {
+                if opened.send(Ok(())).is_ok() && accepted.recv().is_ok() {
+                    _ = done.send(write_until_closed(&source, writer, trace));
+                }
+            }
+            Err(error) => _ = opened.send(Err(error)),
         })?;
+        // Opening a named pipe waits for its reader, so the lock is not held meanwhile.
+        opening.recv().map_err(io::Error::other)??;
+        let mut open = lock();
+        if open.is_some() {
+            return Err(busy());
+        }
+        let _ = accept.send(());
         *open = Some(queue);
         Flag::Log.set();
         Ok(Self {
@@ -221,8 +246,10 @@ fn busy() -> io::Error {
     io::Error::new(ErrorKind::ResourceBusy, message)
 }
 
-fn open_file(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    options.create(true).open(path).map_err(|error| {
+fn open_file(path: &Path, options: &mut OpenOptions) -> io::Result<CheckedFile> {
+    descriptors::leave_shared_table(Keep::Nothing);
+    let file = options.create(true).open(path);
+    file.map(CheckedFile::new).map_err(|error| {
         let message = format!("{}: cannot open the event log: {error}", path.display());
         io::Error::new(error.kind(), message)
     })

@@ -1,6 +1,7 @@
 //! The thread that sends totals to `inferometer serve`, and what starts and flushes it.
 
 pub(crate) mod courier;
+mod family;
 mod http;
 mod outbox;
 mod process;
@@ -12,9 +13,12 @@ use std::time::{Duration, Instant};
 use inferometer_model::DropReason;
 
 use crate::collector::Variables;
+use crate::descriptors::{self, Keep};
 use crate::internal::{WARNED_VARIABLE, warn};
 use crate::slow::{Mark, Watch};
+use crate::stderr::Warner;
 use crate::{Feed, Identity, host, os, thread};
+use family::Family;
 use http::{Exporter, Failure};
 use outbox::Outbox;
 
@@ -26,9 +30,15 @@ struct Flush {
     delivered: SyncSender<bool>,
 }
 
+struct Settings {
+    exporter: Exporter,
+    feed: Feed,
+    family: Family,
+}
+
 pub(crate) struct Control {
     /// Set by [`start`], and kept across a fork.
-    settings: Option<Arc<(Exporter, Feed)>>,
+    settings: Option<Arc<Settings>>,
     /// The way to this process's thread.
     flushes: Option<mpsc::Sender<Flush>>,
     pub(crate) before_last_flush: Vec<fn()>,
@@ -51,22 +61,34 @@ impl Control {
         };
         let (flushes, requests) = mpsc::channel();
         self.flushes = Some(flushes);
-        let (variables, has_warned) = (Variables::read(), was_warned());
-        let mut outbox = Outbox::new(random());
-        outbox.sends_cpu_readings = host::claim();
+        let variables = Variables::read();
+        let warner = (!was_warned()).then(Warner::start);
         let may_be_shared = process::may_be_shared();
-        if let Err(error) = os::spawn("inferometer", move || {
-            let (exporter, feed) = &*settings;
+        let (claiming, claimed) = mpsc::sync_channel::<()>(0);
+        let started = os::spawn("inferometer", move || {
+            descriptors::leave_shared_table(Keep::Nothing);
+            let mut outbox = Outbox::new(random());
+            outbox.sends_cpu_readings = host::claim();
+            drop(claiming);
             outbox.process = may_be_shared.then(process::id).flatten();
-            run(exporter, feed, outbox, &variables, has_warned, &requests)
-        }) {
-            warn(format_args!("cannot start the thread that sends: {error}"));
+            run(&settings, outbox, &variables, warner, &requests)
+        });
+        if let Err(error) = started {
+            return warn(format_args!("cannot start the thread that sends: {error}"));
+        }
+        #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+        crate::exit::resume();
+        if may_be_shared {
+            // Of two recorders, the one that starts first is to send the CPU readings.
+            let _ = claimed.recv_timeout(FLUSH_TIMEOUT);
         }
     }
 
     /// The parent's thread is not in a forked child. Its channel may be in mid-use, so it stays.
     pub(crate) fn forget_parent(&mut self) {
         std::mem::forget(self.flushes.take());
+        #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+        crate::exit::forget_parent();
     }
 }
 
@@ -74,16 +96,22 @@ impl Control {
 ///
 /// They go to `INFEROMETER_ENDPOINT`, by default `http://127.0.0.1:4318`, with `INFEROMETER_TOKEN`
 /// if that is set. While the exporter is away they wait, merged, and one line on standard error
-/// says so. Calling this again only turns recording on.
+/// says so for the program and all its workers. Calling this again only turns recording on.
 pub fn start() {
     crate::enable();
     let mut control = lock();
     if control.settings.is_none() {
-        match Exporter::from_env() {
-            Ok(exporter) => control.settings = Some(Arc::new((exporter, Feed::new()))),
-            Err(_) if was_warned() => return,
+        let family = Family::of_this_process();
+        let exporter = match Exporter::from_env() {
+            Ok(exporter) => exporter,
+            Err(error) if was_warned() || !family.is_first_to_say(error) => return,
             Err(error) => return warn(format_args!("{error}; nothing will be sent")),
-        }
+        };
+        control.settings = Some(Arc::new(Settings {
+            exporter,
+            feed: Feed::new(),
+            family,
+        }));
         os::at_exit(at_exit);
     }
     control.resume();
@@ -115,13 +143,17 @@ fn request_flush(is_last: bool) -> bool {
 }
 
 fn run(
-    exporter: &Exporter,
-    feed: &Feed,
+    settings: &Settings,
     mut outbox: Outbox,
     variables: &Variables,
-    mut has_warned: bool,
+    mut warner: Option<Warner>,
     flushes: &Receiver<Flush>,
 ) {
+    let Settings {
+        exporter,
+        feed,
+        family,
+    } = settings;
     let mut watch = Watch::new();
     let mut send = |is_last| {
         // Taken first, so that a step is in the totals before its exemplar arrives.
@@ -129,9 +161,12 @@ fn run(
         let collect = || (variables.identity(), feed.take());
         let result = outbox.send(collect, is_last, |body| exporter.post(body));
         if let Err(failure) = &result
-            && !std::mem::replace(&mut has_warned, true)
+            && let Some(warner) = warner.take()
         {
-            warn(format_args!("{}", exporter.explain(failure)));
+            let warning = exporter.explain(failure);
+            if family.is_first_to_say(&warning) {
+                warner.warn(&warning);
+            }
         }
         send_slow_steps(exporter, slow_steps, variables, result.is_ok());
         result
@@ -174,6 +209,7 @@ pub(crate) fn check(identity: Identity) -> Result<(), String> {
     let (answer, answered) = mpsc::sync_channel(1);
     let asked = Arc::clone(&exporter);
     os::spawn("inferometer", move || {
+        descriptors::leave_shared_table(Keep::Nothing);
         let nothing = || (identity, Default::default());
         let _ = answer.send(Outbox::new(random()).send(nothing, true, |body| asked.post(body)));
     })
@@ -189,6 +225,6 @@ fn was_warned() -> bool {
 }
 
 pub(crate) fn random() -> u64 {
-    getrandom::u64()
-        .unwrap_or_else(|_| crate::clock::Ticks::now().0 ^ u64::from(std::process::id()) << 40)
+    os::random()
+        .unwrap_or_else(|| crate::clock::Ticks::now().0 ^ u64::from(std::process::id()) << 40)
 }

@@ -2,8 +2,10 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use std::{env, ffi::c_int, mem, ptr};
 
-use super::*;
+use super::{hooks::terminate, worker::is_worker, *};
+use crate::internal;
 
 const CASE: &str = "INFEROMETER_TEST_CASE";
 
@@ -15,13 +17,14 @@ fn say_flushed() {
 fn outcome(flush: fn(), end: fn()) -> (usize, ExitStatus) {
     let test = thread::current().name().unwrap().to_owned();
     if env::var_os(CASE).is_some() {
+        crate::fork::install();
         watch(flush);
         let mut status = 0;
         // SAFETY: the harness's other thread only waits, so it holds no lock.
         unsafe {
             let child = libc::fork();
             if child == 0 {
-                watch_after_fork();
+                resume();
                 end();
                 process::abort();
             }
@@ -78,6 +81,28 @@ fn a_handler_of_the_programs_that_calls_ours_is_not_killed_by_it() {
         exit_with_7();
     });
     assert_eq!((flushes, status.code()), (1, Some(7)));
+}
+
+#[test]
+fn a_worker_sees_the_default_action_and_flushes_after_setting_it_again() {
+    let (flushes, status) = outcome(say_flushed, || {
+        // SAFETY: all zeros are the default action, and both outlive the calls.
+        unsafe {
+            let [mut ignore, mut before]: [libc::sigaction; 2] = mem::zeroed();
+            ignore.sa_sigaction = libc::SIG_IGN;
+            libc::sigaction(libc::SIGTERM, &raw const ignore, &raw mut before);
+            assert_eq!(before.sa_sigaction, libc::SIG_DFL);
+            libc::sigaction(libc::SIGTERM, &raw const before, ptr::null_mut());
+            libc::pthread_kill(libc::pthread_self(), libc::SIGTERM);
+        }
+    });
+    assert_eq!((flushes, status.signal()), (1, Some(libc::SIGTERM)));
+}
+
+#[test]
+fn an_exit_during_the_flush_does_not_save_a_worker_from_sigterm() {
+    let (_, status) = outcome(exit_with_7, raise_sigterm);
+    assert_eq!(status.signal(), Some(libc::SIGTERM));
 }
 
 #[test]

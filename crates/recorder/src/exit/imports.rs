@@ -5,7 +5,7 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::{ops::Range, slice};
+use std::{mem, ops::Range, slice};
 
 use libc::{Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 
@@ -41,33 +41,70 @@ struct Relocation {
     addend: i64,
 }
 
-/// Redirects the calls of `name` from the executable and from libpython. Other libraries are left
-/// alone, since the loader may be relocating them on another thread.
-///
-/// # Safety
-/// `to` has the signature of `name`, and stays loaded.
-pub(super) unsafe fn redirect(name: &CStr, to: *const ()) {
-    type Request<'a> = (&'a CStr, *const ());
+/// The places that hold a function's address, in the executable and in libpython. Other libraries
+/// are left alone, since the loader may be relocating them on another thread.
+pub(super) struct Import {
+    name: &'static CStr,
+    /// Each with its object's `PT_GNU_RELRO` segment.
+    slots: Vec<(usize, Range<usize>)>,
+    /// Those objects' segments. An address in one is a stub that leads back to a slot.
+    segments: Vec<Range<usize>>,
+    target: usize,
+}
 
-    unsafe extern "C" fn visit(object: *mut dl_phdr_info, _: usize, request: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a loaded object, and `request` is the one below.
-        crate::guard(None, || unsafe {
-            let (object, (name, to)) = (&*object, *request.cast::<Request<'_>>());
-            let path = CStr::from_ptr(object.dlpi_name.as_ref()?).to_bytes();
-            let file = path.rsplit(|&byte| byte == b'/').next()?;
-            (path.is_empty() || file.starts_with(b"libpython")).then(|| rewrite(object, name, to))
-        });
-        0
+impl Import {
+    /// `None` where the C library is linked statically.
+    pub(super) fn find(name: &'static CStr) -> Option<Self> {
+        unsafe extern "C" fn visit(object: *mut dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+            // SAFETY: the loader describes a loaded object, and `to` is the import below.
+            let _ = std::panic::catch_unwind(|| unsafe {
+                let path = CStr::from_ptr((*object).dlpi_name.as_ref()?).to_bytes();
+                let file = path.rsplit(|&byte| byte == b'/').next()?;
+                let is_program = path.is_empty() || file.starts_with(b"libpython");
+                is_program.then(|| add_slots(&*object, &mut *to.cast()))
+            });
+            0
+        }
+
+        let mut import = Self {
+            name,
+            slots: Vec::new(),
+            segments: Vec::new(),
+            target: 0,
+        };
+        // SAFETY: `import` outlives the call, a slot is mapped, and the name ends in a zero.
+        unsafe {
+            libc::dl_iterate_phdr(Some(visit), (&raw mut import).cast());
+            let is_stub = |address: &usize| import.segments.iter().any(|of| of.contains(address));
+            let mut targets = (import.slots.iter()).map(|&(slot, _)| *(slot as *const usize));
+            import.target = (targets.find(|target| *target != 0 && !is_stub(target)))
+                .unwrap_or_else(|| libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize);
+        }
+        (import.target != 0).then_some(import)
     }
 
-    let mut request: Request<'_> = (name, to);
-    // SAFETY: `request` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut request).cast()) };
+    /// The function that the program's calls reached when this was found.
+    ///
+    /// # Safety
+    /// `F` is a pointer to a function with its signature.
+    pub(super) unsafe fn target<F>(&self) -> F {
+        // SAFETY: the caller's promise.
+        unsafe { mem::transmute_copy(&self.target) }
+    }
+
+    /// # Safety
+    /// `to` has the function's signature, and stays loaded.
+    pub(super) unsafe fn redirect(self, to: *const ()) {
+        for (slot, relro) in self.slots {
+            // SAFETY: the caller's promise, and `add_slots` takes only such slots.
+            unsafe { write(slot, to, relro) };
+        }
+    }
 }
 
 /// # Safety
 /// `object` is loaded and relocated.
-unsafe fn rewrite(object: &dl_phdr_info, name: &CStr, to: *const ()) -> Option<()> {
+unsafe fn add_slots(object: &dl_phdr_info, import: &mut Import) -> Option<()> {
     let base = object.dlpi_addr as usize;
     // SAFETY: the loader gives that many headers.
     let headers = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
@@ -81,6 +118,9 @@ unsafe fn rewrite(object: &dl_phdr_info, name: &CStr, to: *const ()) -> Option<(
             |h: &&Elf64_Phdr| h.p_type == libc::PT_LOAD && h.p_flags & libc::PF_W != 0;
         (headers.iter().filter(is_writable)).any(|header| range(header).contains(&address))
     };
+
+    let loaded = (headers.iter()).filter(|header| header.p_type == libc::PT_LOAD);
+    import.segments.extend(loaded.map(range));
 
     let dynamic = segment(libc::PT_DYNAMIC)?;
     let len = dynamic.len() / size_of::<Dynamic>();
@@ -107,8 +147,10 @@ unsafe fn rewrite(object: &dl_phdr_info, name: &CStr, to: *const ()) -> Option<(
                 }
                 let symbol = &*symbols.add((relocation.info >> 32) as usize);
                 let slot = base + relocation.offset;
-                if CStr::from_ptr(strings.add(symbol.st_name as usize)) == name && is_data(slot) {
-                    write(slot, to, segment(libc::PT_GNU_RELRO).unwrap_or_default());
+                let name = CStr::from_ptr(strings.add(symbol.st_name as usize));
+                if name == import.name && is_data(slot) {
+                    let relro = segment(libc::PT_GNU_RELRO).unwrap_or_default();
+                    import.slots.push((slot, relro));
                 }
             }
         }
