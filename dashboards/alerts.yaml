@@ -212,17 +212,37 @@ groups:
           inferometer:token_latency_seconds:mean5m unless max_over_time(inferometer:token_latency:slow[10m]) == 1
           or inferometer:token_latency_seconds:baseline
 
+      # The ops that can be part of a token's time. llm_request and Req are whole requests. An op
+      # with no phase ran outside steps that have one, and vLLM's other spans are its start-up.
+      - record: inferometer:op_seconds:rate5m
+        expr: |
+          sum by (service_name, gen_ai_request_model, op, event_type, clock, gpu) (
+            (
+              rate(inferometer_op_self_seconds_total{phase!="prefill", op!~"llm_request|(.+ )?Req"}[5m])
+              or rate(inferometer_op_duration_seconds_sum{phase!="prefill", op!~"llm_request|(.+ )?Req"}[5m])
+              unless on (service_name, gen_ai_request_model, phase) label_replace(
+                group by (service_name, gen_ai_request_model) (gen_ai_server_request_duration_seconds_count{gen_ai_provider_name="vllm"}),
+                "phase", "none", "", ""
+              )
+            )
+            unless on (service_name, gen_ai_request_model, phase) label_replace(
+              group by (service_name, gen_ai_request_model) (inferometer_step_duration_seconds_count{phase="decode"}),
+              "phase", "none", "", ""
+            )
+          )
+
       # Time per step takes load out of an op's time. Spans carry no steps, so tokens stand in.
-      # vLLM's llm_request is the whole request, and would always be the op that grew most.
-      # A GPU has only the steps of its own workers, and work on no GPU has all. An op counts where
-      # it takes longest.
+      # Modules are timed on sampled steps only. A GPU has only the steps of its own workers, and
+      # work on no GPU has all. An op counts where it takes longest.
       - record: inferometer:op_seconds:per_step5m
         expr: |
-          max without (gpu) (
-            sum by (service_name, gen_ai_request_model, op, event_type, clock, gpu) (
-              rate(inferometer_op_self_seconds_total{phase!="prefill", op!="llm_request"}[5m])
-              or rate(inferometer_op_duration_seconds_sum{phase!="prefill", op!="llm_request"}[5m])
-            )
+          sum without (gpu) (inferometer:op_seconds:rate5m{event_type="module"})
+          / on (service_name, gen_ai_request_model) group_left (per) label_replace(
+            sum by (service_name, gen_ai_request_model) (rate(inferometer_steps_sampled_total{event_type="module", phase!="prefill"}[5m])) > 0,
+            "per", "step", "", ""
+          )
+          or max without (gpu) (
+            inferometer:op_seconds:rate5m{event_type!="module"}
             / on (service_name, gen_ai_request_model, gpu) group_left (per) label_replace(
               sum by (service_name, gen_ai_request_model, gpu) (rate(inferometer_gpu_steps_total{phase!="prefill", gpu!="none"}[5m])) > 0
               or label_replace(
@@ -233,10 +253,7 @@ groups:
               "per", "step", "", ""
             )
           )
-          or sum by (service_name, gen_ai_request_model, op, event_type, clock) (
-            rate(inferometer_op_self_seconds_total{phase!="prefill", op!="llm_request"}[5m])
-            or rate(inferometer_op_duration_seconds_sum{phase!="prefill", op!="llm_request"}[5m])
-          )
+          or sum without (gpu) (inferometer:op_seconds:rate5m{event_type!="module"})
           / on (service_name, gen_ai_request_model) group_left (per) (
             label_replace(
               sum by (service_name, gen_ai_request_model) (rate(inferometer_step_duration_seconds_count{phase!="prefill"}[5m])) > 0,
@@ -278,16 +295,23 @@ groups:
           and on (service_name, gen_ai_request_model) max_over_time(inferometer:token_latency:slow[10m]) == 1
 
       # A host call that waits for the device grows with it. So device work is named first, as long
-      # as it explains half of the largest growth on the host.
+      # as it explains half of the largest growth on the host. Modules lie within the forward pass, so
+      # one is named in its place if it was timed before too, and explains most of its growth.
       - record: inferometer:op_seconds:top_growth
         expr: |
           topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth{clock="device"} > 0)
           unless on (service_name, gen_ai_request_model) (
             sum by (service_name, gen_ai_request_model) (inferometer:op_seconds:growth{clock="device"})
-            < 0.5 * max by (service_name, gen_ai_request_model) (inferometer:op_seconds:growth{clock!="device"})
+            < 0.5 * max by (service_name, gen_ai_request_model) (inferometer:op_seconds:growth{clock!="device", event_type!="module"})
           )
           or on (service_name, gen_ai_request_model)
-          topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth > 0)
+          topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth{event_type="module"} and inferometer:op_seconds:baseline)
+          > on (service_name, gen_ai_request_model) group_left () 0.5 * (
+            topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth{event_type!="module"} > 0)
+            and inferometer:op_seconds:growth{op="forward"}
+          )
+          or on (service_name, gen_ai_request_model)
+          topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth{event_type!="module"} > 0)
 
       # The op is in an annotation, since a label would make a new alert each time that it changed.
       # The command has fixed times, so it shows the same when it is pasted later.
@@ -417,21 +441,51 @@ groups:
           summary: "Tokens of {{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }} take {{ humanizePercentage $value }} longer on {{ $labels.service_version }} than on older versions."
           runbook_url: docs/alerts.md#newversionslower
 
+      # A pod that records steps had work for two minutes and got nowhere. Two minutes hold two
+      # scrapes of the slowest interval. Clients that time out and retry leave moments with no
+      # request in flight, so most of the time is enough, and so are requests that keep failing.
+      # A long prefill completes steps, and an embedding completes requests. A new series has no rate.
+      - record: inferometer:engine:frozen
+        expr: |
+          group by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
+            avg_over_time(sgn(inferometer_requests_in_flight)[2m:10s]) > 0.6
+            or sum by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
+              increase(gen_ai_server_request_duration_seconds_count{error_type!=""}[2m])
+            ) >= 3
+          )
+          and on (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) count_over_time(inferometer_requests_in_flight[2m]) >= 2
+          and on (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) inferometer_step_duration_seconds_count offset 2m
+          unless on (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
+            rate(inferometer_step_duration_seconds_count[2m]) > 0
+            or (inferometer_step_duration_seconds_count unless inferometer_step_duration_seconds_count offset 2m)
+            or rate(inferometer_tokens_total{type="output"}[2m]) > 0
+            or rate(gen_ai_server_request_duration_seconds_count{error_type=""}[2m]) > 0
+          )
+
+      # Without steps, only time tells a stall from a long prefill. This also catches an engine whose
+      # steps yield nothing. Finished requests are the progress of a model that generates nothing.
+      - record: inferometer:engine:no_tokens
+        expr: |
+          group by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
+            min_over_time(inferometer_requests_in_flight[10m]) >= 1 and inferometer_requests_in_flight offset 10m
+          )
+          unless on (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
+            rate(inferometer_tokens_total{type="output"}[10m]) > 0
+            or rate(inferometer_inter_token_latency_seconds_count[10m]) > 0
+            or rate(gen_ai_server_request_duration_seconds_count{error_type=""}[10m]) > 0
+          )
+
       # A hung engine observes no latency at all. Pods are judged one by one, so that healthy ones
-      # do not cover for it. Finished requests are the progress of a model that generates nothing.
+      # do not cover for it.
       - alert: TokenGenerationStalled
         expr: |
-          sum by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (min_over_time(inferometer_requests_in_flight[5m])) >= 1
-          unless on (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
-            rate(inferometer_tokens_total{type="output"}[5m]) > 0
-            or rate(inferometer_inter_token_latency_seconds_count[5m]) > 0
-            or rate(gen_ai_server_request_duration_seconds_count{error_type=""}[5m]) > 0
-          )
-        for: 5m
+          sum by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (max_over_time(inferometer_requests_in_flight[1m])) >= 1
+          and (inferometer:engine:frozen or inferometer:engine:no_tokens)
+        keep_firing_for: 2m
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.service_name }} on {{ or $labels.k8s_pod_name $labels.instance $labels.service_instance_id }} has {{ $value }} requests in flight and has made no token for ten minutes."
+          summary: "{{ $labels.service_name }} on {{ or $labels.k8s_pod_name $labels.instance $labels.service_instance_id }} has {{ $value }} requests in flight and makes no tokens."
           runbook_url: docs/alerts.md#tokengenerationstalled
 
   - name: inferometer-gpu
@@ -557,3 +611,18 @@ groups:
         annotations:
           summary: "inferometer at {{ or $labels.instance $labels.service_instance_id }} keeps losing data{{ with $labels.service_name }} of {{ . }}{{ end }}: {{ $labels.reason }}."
           runbook_url: docs/alerts.md#inferometerdatadropped
+
+      # A hook fails once, perhaps before the first scrape, and stays off. An exporter that outlives
+      # the engine keeps the count after a restart, so the alert ends after a day.
+      - alert: InferometerHookFailed
+        expr: |
+          inferometer_recorder_dropped_total{reason=~".+_hook_failed"} > 0
+          unless (
+            changes(inferometer_recorder_dropped_total{reason=~".+_hook_failed"}[1d]) == 0
+            and inferometer_recorder_dropped_total{reason=~".+_hook_failed"} offset 1d
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "The plugin in {{ $labels.service_name }} on {{ or $labels.k8s_pod_name $labels.instance $labels.service_instance_id }} has stopped recording some metrics: {{ $labels.reason }}."
+          runbook_url: docs/alerts.md#inferometerhookfailed

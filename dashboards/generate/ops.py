@@ -1,7 +1,9 @@
 """Where does the time of a step go, what grew, and how are the cards?"""
 
+from collections.abc import Callable
+
 from page import page
-from panels import Panel, Query, graph, ranking
+from panels import DASHED, Panel, Query, graph, ranking
 from promql import (
     EARLIER,
     GPU,
@@ -27,8 +29,11 @@ CALLS = "inferometer_op_duration_seconds"
 SELF = "inferometer_op_self_seconds_total"
 STEPS = "inferometer_step_duration_seconds"
 GPU_STEPS = "inferometer_gpu_steps_total"
+SAMPLED_STEPS = "inferometer_steps_sampled_total"
 DECODE = 'phase="decode"'
 NO_PHASE = 'phase="none"'
+# Modules are timed on some steps only, and their time is also in the ops around them.
+MODULE, NOT_MODULE = 'event_type="module"', 'event_type!="module"'
 CARD = f'hw_type="gpu", {IN_NODE}, gpu=~"$gpu"'
 
 OP = f"{SERVICE}, clock, op"
@@ -36,9 +41,10 @@ OP_NAME = "{{op}} ({{clock}}): " + SERVICE_NAME
 
 NO_STEPS = "Needs steps from the recorder. For spans, see Time by op below."
 PHASELESS = (
-    " Where steps have no phase, as vLLM's and SGLang's under inferometer run, all ops and steps"
-    " count, prefill included."
+    " Where steps have no phase, as SGLang's under inferometer run, all ops and steps count,"
+    " prefill included."
 )
+NO_MODULES = "Needs the vLLM plugin, and a model that runs eagerly."
 NO_GPU_WORK = "Needs kernels or copies timed on the GPU."
 NO_CARDS = "Needs device readings from the node's exporter."
 
@@ -66,7 +72,7 @@ def per_step(*matchers: str, over: str = STEP) -> str:
     Work on no GPU is that of all ranks, whichever GPUs are chosen with it.
     """
     on_gpus, on_none = (
-        in_steps(OP, SELF, IN_GPU, gpu, *matchers, over=over)
+        in_steps(OP, SELF, IN_GPU, NOT_MODULE, gpu, *matchers, over=over)
         for gpu in ('gpu!="none"', 'gpu="none"')
     )
     decode, plain = (
@@ -79,22 +85,33 @@ def per_step(*matchers: str, over: str = STEP) -> str:
     return total(OP, f"{gpus} or {host}")
 
 
-def growth() -> str:
-    now = per_step(over=NOW)
-    # An op that is new grew by all of its time, but not one of a service that is new.
-    new = f"0 * {now} and on ({SERVICE}) {steps(EARLIER)}"
-    return f"{now} - ({per_step(over=EARLIER)} or ({new}))"
+def per_sampled_step(over: str = STEP) -> str:
+    seconds = total(OP, rate(SELF, IN_GPU, MODULE, DECODE, over=over))
+    sampled = total(SERVICE, rate(SAMPLED_STEPS, IN_SERVICE, MODULE, DECODE, over=over))
+    return f"({seconds} / on ({SERVICE}) group_left () ({sampled} > 0))"
 
 
-def step_by_op(title: str, clock: str, text: str, empty: str) -> Panel:
+def growth(of: Callable[[str], str]) -> str:
+    now, then = of(NOW), of(EARLIER)
+    # An op that is new grew by all of its time, but not one of a service that had none timed.
+    return f"{now} - ({then} or (0 * {now} and on ({SERVICE}) {then}))"
+
+
+def largest_per_step(clock: str) -> Query:
     on_clock = f'clock="{clock}"'
-    top = f"topk(15, {in_steps(OP, SELF, IN_GPU, on_clock, over=RANGE)})"
-    query = Query(f"{per_step(on_clock)} and {top}", "{{op}}: " + SERVICE_NAME)
-    return graph(title, text + PHASELESS, "s", query, empty=empty)
+    top = f"topk(15, {in_steps(OP, SELF, IN_GPU, NOT_MODULE, on_clock, over=RANGE)})"
+    return Query(f"{per_step(on_clock)} and {top}", "{{op}}: " + SERVICE_NAME)
+
+
+def rest_of_step(ops: Query) -> Query:
+    """Ops that run side by side can add up to more than the step, and then nothing is left."""
+    step = f"{in_steps(SERVICE, f'{STEPS}_sum', IN_SERVICE, over=STEP)} / {steps(STEP)}"
+    rest = f"clamp_min({step} - {total(SERVICE, ops.expr)}, 0)"
+    return Query(rest, f"rest of the step: {SERVICE_NAME}")
 
 
 def time_by_op(clock: str, empty: str) -> Panel:
-    series = (f"{CALLS}_sum", IN_GPU, f'clock="{clock}"')
+    series = (f"{CALLS}_sum", IN_GPU, NOT_MODULE, f'clock="{clock}"')
     return graph(
         f"Time by op, {clock} clock",
         "Seconds in each of the 15 busiest ops for each second of wall time, in every phase. An op"
@@ -132,7 +149,7 @@ DASHBOARD = page(
                     " figure earlier. Larger batches make every op grow, so check the batch size."
                     + PHASELESS,
                     "s",
-                    Query(growth(), OP_NAME),
+                    Query(growth(lambda over: per_step(over=over)), OP_NAME),
                     empty="Needs steps from the recorder, now and then. For spans, see Time by op.",
                 ),
                 graph(
@@ -160,8 +177,8 @@ DASHBOARD = page(
                 ),
                 graph(
                     "Batch size",
-                    "The mean number of sequences in a decode step. It stays empty for vLLM and"
-                    " SGLang under inferometer run, whose steps tell no batch.",
+                    "The mean number of sequences in a decode step. It stays empty for SGLang"
+                    " under inferometer run, whose steps tell no batch.",
                     "short",
                     Query(
                         ratio(
@@ -180,21 +197,45 @@ DASHBOARD = page(
                 ),
             ],
             [
-                step_by_op(
+                graph(
                     "GPU time per step, by op",
-                    "device",
                     "Self time of the 15 largest kernels, graphs and copies on the chosen GPUs,"
-                    " divided by the decode steps of the workers that use them.",
-                    "Needs steps, and work timed on the GPU.",
+                    " divided by the decode steps of the workers that use them." + PHASELESS,
+                    "s",
+                    largest_per_step("device"),
+                    empty="Needs steps, and work timed on the GPU.",
                 ),
-                step_by_op(
+                graph(
                     "Host time per step, by op",
-                    "host",
-                    "Self time of the 15 largest ops on the host. It overlaps GPU time, so the two"
-                    " do not add up.",
-                    NO_STEPS,
-                ),
+                    "Self time of the 15 largest ops on the host in a decode step. With the rest"
+                    " of the step, they add up to its mean time. GPU time overlaps them."
+                    + PHASELESS,
+                    "s",
+                    largest_per_step("host"),
+                    rest_of_step(largest_per_step("host")),
+                    empty=NO_STEPS,
+                ).override_by_query("B", [DASHED]),
             ],
+        ],
+        "Inside the model": [
+            [
+                ranking(
+                    "Modules that grew most since $earlier ago",
+                    "Self time for each sampled decode step over the last five minutes, less the"
+                    " same figure earlier.",
+                    "s",
+                    Query(growth(per_sampled_step), "{{op}}: " + SERVICE_NAME),
+                    empty=NO_MODULES,
+                ),
+                graph(
+                    "Time per step, by module",
+                    "Self time of the model's modules over all layers, on the decode steps that"
+                    " were sampled. It is host time, and is also in the parts of the step above.",
+                    "s",
+                    Query(per_sampled_step(), "{{op}}: " + SERVICE_NAME),
+                    empty=NO_MODULES,
+                ),
+            ]
         ],
         "All ops": [
             [

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from host_cpu import HOST_CPU
 from page import Line, page
-from panels import DASHED, Query, graph, heat_map, number
+from panels import DASHED, Panel, Query, graph, heat_map, number
 from promql import (
     EARLIER,
     IN_MODEL,
@@ -18,14 +18,16 @@ from promql import (
     quantile,
     rate,
     select,
-    share,
+    ratio,
     total,
 )
+from scheduler import SCHEDULER
 
 FIRST_TOKEN = "gen_ai_server_time_to_first_token_seconds"
 INTER_TOKEN = "inferometer_inter_token_latency_seconds"
 PER_TOKEN = "gen_ai_server_time_per_output_token_seconds"
 REQUESTS = "gen_ai_server_request_duration_seconds"
+LENGTHS = "inferometer_request_tokens"
 STAGES = "inferometer_stage_duration_seconds"
 TOKENS = "inferometer_tokens_total"
 
@@ -85,6 +87,32 @@ def distribution(title: str, histogram: str, text: str, empty: str = NO_TOKENS) 
 
 def requests(*matchers: str) -> str:
     return total(SERVICE, rate(f"{REQUESTS}_count", IN_SERVICE, *matchers))
+
+
+IN_FLIGHT = total(SERVICE, select("inferometer_requests_in_flight", IN_SERVICE))
+CANCELLED = requests('error_type="cancelled"')
+ERRORS = requests('error_type!=""', 'error_type!="cancelled"')
+# The recorder sees every outcome. vLLM sends a span only for a request that it finished.
+SEES_CANCELLED = f"{IN_FLIGHT} or {CANCELLED}"
+SEES_ERRORS = IN_FLIGHT + " or " + requests('gen_ai_provider_name!="vllm"')
+
+
+def failed(name: str, part: str, seen_by: str) -> Query:
+    """Before its first failure a service has no series, which is 0 only if one would be seen."""
+    shares = ratio(f"({part} or 0 * ({seen_by}))", requests())
+    return Query(shares, f"{name}: {SERVICE_NAME}")
+
+
+def lengths(title: str, text: str, kind: str) -> Panel:
+    of_kind = (LENGTHS, SERVICE, IN_SERVICE, f'type="{kind}"')
+    return graph(
+        title,
+        f"{text} The p99 is estimated from buckets that double in size.",
+        "suffix: tokens",
+        Query(mean(*of_kind), f"mean: {SERVICE_NAME}"),
+        Query(quantile(0.99, *of_kind), f"p99: {SERVICE_NAME}"),
+        empty="No tokens counted",
+    )
 
 
 def tokens(kind: str) -> Query:
@@ -252,21 +280,25 @@ DASHBOARD = page(
                     "Requests in flight",
                     "Requests that have started and not ended.",
                     "short",
-                    Query(
-                        total(SERVICE, select("inferometer_requests_in_flight", IN_SERVICE)),
-                        SERVICE_NAME,
-                    ),
+                    Query(IN_FLIGHT, SERVICE_NAME),
                     empty="Needs the recorder: a span arrives only when its request has ended.",
                 ),
                 graph(
                     "Failed requests",
-                    "The share of requests that ended in an error or were cancelled.",
+                    "The shares of requests that ended in an error, and that a client gave up. A"
+                    " line is left out where such requests cannot be seen, as in vLLM's spans.",
                     "percentunit",
-                    Query(share(requests('error_type!=""'), requests()), SERVICE_NAME),
-                    empty="No requests",
+                    failed("errors", ERRORS, SEES_ERRORS),
+                    failed("cancelled", CANCELLED, SEES_CANCELLED),
+                    empty="No requests, or only vLLM's spans: use its plugin or the recorder.",
                 ),
             ],
+            [
+                lengths("Prompt length", "Tokens in the prompt of a successful request.", "input"),
+                lengths("Reply length", "Tokens in the reply to a successful request.", "output"),
+            ],
         ],
+        "Is it the queue or the caches?": SCHEDULER,
         "Is it the host's CPU?": [HOST_CPU],
     },
 )

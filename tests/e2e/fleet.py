@@ -1,6 +1,6 @@
 """Three nodes under traffic, which Prometheus scrapes and which push to VictoriaMetrics.
 
-One runs the demo, one takes spans and reads a card, and one replays a GPU trace.
+One runs the demo, one replays a GPU trace, and one reads a card and hears from spans and a plugin.
 """
 
 import json
@@ -14,13 +14,14 @@ from backends import ConfiguredPrometheus, VictoriaMetrics
 from cards import nvidia_card
 from exporters import Demo, Serve
 from grafana import FOLDER, View
-from programs import Launcher, free_address
+from programs import Launcher, Program, free_address
 from senders import MS, US, Span, vllm_request
+from wheels import new_venv
 
 # Each of these names means something else as a regular expression.
 CHAT, MODEL = "chat (eu)", "meta/Llama-3.1+8B[fp8]"
 DEMO_NODE, SPAN_NODE, TRACE_NODE = "cpu-1", "10.0.0.7+spans", "gpu(2)"
-DEMO, REPLAY = "inferometer-demo", "inferometer-replay"
+DEMO, REPLAY, ENGINE = "inferometer-demo", "inferometer-replay", "engine"
 
 MB = 10**6
 # Seconds of traffic before the demo is slowed, and again after.
@@ -102,6 +103,16 @@ def start_replay(launcher: Launcher, env: dict[str, str]) -> str:
     return address
 
 
+def start_engine(launcher: Launcher, serve: Serve) -> Program:
+    python = new_venv(launcher.path("venv")) / "python"
+    env = {"INFEROMETER_ENDPOINT": f"http://{serve.otlp_http}", "OTEL_SERVICE_NAME": ENGINE}
+    engine = launcher.start(
+        str(python), str(Path(__file__).with_name("made_up_engine.py")), env=env
+    )
+    engine.wait_for("a sampled step", lambda: serve.total("inferometer_steps_sampled_total"))
+    return engine
+
+
 class FleetPrometheus(ConfiguredPrometheus):
     """Keeps classic histograms only, and names each target after its node as the chart does."""
 
@@ -154,6 +165,7 @@ def run_fleet(launcher: Launcher, unread_pipe: Path) -> dict[str, View]:
 
     demo = start_demo(launcher, unread_pipe, pushing_as(DEMO_NODE))
     serve = Serve(launcher, "--sysfs-root=off", env=pushing_as(SPAN_NODE) | nvidia_card(launcher))
+    engine = start_engine(launcher, serve)
     replay = start_replay(launcher, pushing_as(TRACE_NODE))
     with serve.sender("http", "idle") as idle:
         idle.send([vllm_request(), copy("h2d", "device", "3", MS)])
@@ -168,6 +180,7 @@ def run_fleet(launcher: Launcher, unread_pipe: Path) -> dict[str, View]:
     for backend in (prometheus, victoria_metrics):
         backend.wait_for(f"count(timestamp(inferometer_build_info) > {end}) == {len(nodes)}")
     demo.program.kill()
+    engine.kill()
 
     durations = {"__rate_interval": "6s", "earlier": f"{HALF}s"}
     return {

@@ -13,6 +13,7 @@ from fleet import (
     CHAT,
     DEMO,
     DEMO_NODE,
+    ENGINE,
     MB,
     MODEL,
     REPLAY,
@@ -25,6 +26,13 @@ from grafana import DASHBOARDS, PANELS, VARIABLES
 
 # A card belongs to its node, and to no service.
 OF_NODES = {"Card utilization", "Card memory", "Power", "Temperature"}
+OF_SCHEDULERS = {
+    "Waiting requests",
+    "KV cache use",
+    "Preemptions",
+    "Prefix cache hit rate",
+    "Accepted drafts",
+}
 # VictoriaMetrics by itself runs no rules, and so shows that no other panel needs one.
 NEED_RULES = {
     "Against the baseline",
@@ -87,6 +95,7 @@ def test_every_query_returns_data_for_some_choice_of_filters(view):
         view.choose(service=DEMO, model="random-weights", node=DEMO_NODE, gpu="none"),
         view.choose(service=CHAT, model=MODEL, node=SPAN_NODE, gpu="none"),
         view.choose(service=[REPLAY, "loader"], node=[TRACE_NODE, SPAN_NODE], gpu=["0", "none"]),
+        view.choose(service=ENGINE, node=SPAN_NODE, gpu="none"),
     ]
     for title in PANELS.keys() - unfed(view):
         assert any(has_data(choice, title) for choice in choices), title
@@ -106,7 +115,7 @@ def test_a_filter_leaves_out_what_was_not_chosen(view):
 
 
 def test_the_filters_offer_what_is_running(view):
-    assert view.options("service") == {DEMO, REPLAY, CHAT, "loader", "idle"}
+    assert view.options("service") == {DEMO, REPLAY, CHAT, ENGINE, "loader", "idle"}
     assert view.options("model") == {"random-weights", MODEL}
     assert view.choose(service=CHAT).options("model") == {MODEL}
     assert view.options("node") == {DEMO_NODE, SPAN_NODE, TRACE_NODE}
@@ -133,6 +142,38 @@ def test_the_filters_offer_what_is_running(view):
 )
 def test_a_panel_shows_the_figure_of_the_replayed_trace(view, title, legend, expected):
     assert view.last(title)[legend] == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("title", "expected"),
+    [
+        ("Waiting requests", {"": 3}),
+        ("KV cache use", {"": 0.4}),
+        ("Prefix cache hit rate", {"": 0.25}),
+        ("Accepted drafts", {"": 0.75}),
+        ("Failed requests", {"errors: ": 0, "cancelled: ": 0.2}),
+        (
+            "Host time per step, by op",
+            {"schedule: ": 0.001, "forward: ": 0.006, "rest of the step: ": 0.003},
+        ),
+    ],
+)
+def test_a_panel_shows_the_figures_of_the_made_up_engine(view, title, expected):
+    lines = {name + ENGINE: value for name, value in expected.items()}
+    assert view.choose(service=ENGINE).last(title) == pytest.approx(lines, rel=0.05)
+
+
+def test_lengths_come_from_the_plugin_and_from_spans(view):
+    for title, of_engine, of_chat in [("Prompt length", 200, 100), ("Reply length", 3, 10)]:
+        lines = view.last(title)
+        assert lines[f"mean: {ENGINE}"] == pytest.approx(of_engine, rel=0.05)
+        assert lines[f"mean: {CHAT} {MODEL}"] == pytest.approx(of_chat, rel=0.05)
+
+
+def test_modules_are_in_their_own_row_and_in_no_ranking_of_ops(view):
+    engine = view.choose(service=ENGINE)
+    with_modules = {title for title in titles("ops") if "down_proj" in str(engine.last(title))}
+    assert with_modules == {"Time per step, by module", "Modules that grew most since $earlier ago"}
 
 
 def test_the_card_panels_show_the_cards_readings(view):
@@ -163,12 +204,16 @@ def test_request_spans_alone_fill_the_latency_dashboard(view):
         "Inter-token latency",
         "Inter-token latency, distribution",
         "Requests in flight",
+        "Failed requests",
+        *OF_SCHEDULERS,
         "CPU time",
         "Wait for a core",
         "CPU throttling",
         "Threads at a whole core",
     } - unfed(view)
-    assert all("recorder" in json.dumps(PANELS[title]["fieldConfig"]) for title in empty)
+    for title in empty:
+        needs = "plugin" if title in OF_SCHEDULERS else "recorder"
+        assert needs in PANELS[title]["fieldConfig"]["defaults"]["noValue"]
 
     # Beside the demo, which has inter-token latency.
     assert view.last("Token latency by version")[f"{name} 2.0"] == pytest.approx(0.011)
@@ -215,17 +260,81 @@ def test_time_per_step_covers_steps_without_a_phase_and_no_op_outside_decode_ste
 
 
 def assert_gemm_per_step(tmp_path, series, by_service, gpus=".*"):
-    [target] = PANELS["GPU time per step, by op"]["targets"]
-    query = re.sub(r"\$__\w+", "5m", target["expr"]).replace("$gpu", gpus)
-    query = re.sub(r"\$\{?\w+\}?", ".*", query)
-    expected = [
-        {"labels": f'{{service_name="{service}", op="gemm", clock="device"}}', "value": seconds}
+    expected = {
+        f'service_name="{service}", op="gemm", clock="device"': seconds
         for service, seconds in by_service.items()
-    ]
-    check = {"expr": f"round({query})", "eval_time": "10m", "exp_samples": expected}
-    test = {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+    }
+    assert_queries(tmp_path, "GPU time per step, by op", series, expected, gpus=gpus)
+
+
+def assert_queries(tmp_path, title, series, *by_labels, gpus=".*"):
+    """Checks what each of a panel's queries makes of ten minutes of written series."""
+    checks = []
+    for target, expected in zip(PANELS[title]["targets"], by_labels, strict=True):
+        query = re.sub(r"\$__\w+", "5m", target["expr"]).replace("$gpu", gpus)
+        query = re.sub(r"\$\{?\w+\}?", ".*", query)
+        samples = [{"labels": f"{{{key}}}", "value": value} for key, value in expected.items()]
+        checks.append({"expr": f"round({query}, 0.01)", "eval_time": "10m", "exp_samples": samples})
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": checks}
     (tmp_path / "test.yml").write_text(json.dumps({"tests": [test]}))
     subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
+
+
+def rising(metric, rise, **labels):
+    matchers = ", ".join(f'{name}="{value}"' for name, value in labels.items())
+    return {"series": f"{metric}{{{matchers}}}", "values": f"0+{rise}x10"}
+
+
+def test_a_steps_parts_add_up_to_it_and_its_modules_are_divided_by_sampled_steps(tmp_path):
+    def counter(metric, rise, phase="decode", **labels):
+        return rising(f"inferometer_{metric}", rise, service_name="vllm", phase=phase, **labels)
+
+    def op(name, rise, phase="decode", event_type="op"):
+        labels = {"op": name, "event_type": event_type, "clock": "host", "gpu": "none"}
+        return counter("op_self_seconds_total", rise, phase, **labels)
+
+    # Of 32 decode steps of 10 s, two are sampled.
+    series = [
+        counter("step_duration_seconds_count", 32),
+        counter("step_duration_seconds_sum", 320),
+        counter("steps_sampled_total", 2, event_type="module"),
+        op("forward", 32 * 7),
+        op("sample", 32 * 2),
+        op("down_proj", 2 * 4, event_type="module"),
+        counter("step_duration_seconds_count", 16, "prefill"),
+        counter("step_duration_seconds_sum", 900, "prefill"),
+        counter("steps_sampled_total", 1, "prefill", event_type="module"),
+        op("down_proj", 50, "prefill", "module"),
+        op("llm_request", 900, "none"),
+        op("Load model", 900, "none"),
+    ]
+    vllm = 'service_name="vllm"'
+    parts = {f'{vllm}, clock="host", op="forward"': 7, f'{vllm}, clock="host", op="sample"': 2}
+    assert_queries(tmp_path, "Host time per step, by op", series, parts, {vllm: 1})
+    modules = {f'{vllm}, clock="host", op="down_proj"': 4}
+    assert_queries(tmp_path, "Time per step, by module", series, modules)
+
+
+def test_a_share_of_failed_requests_is_zero_only_where_a_failure_would_be_seen(tmp_path):
+    def ended(service, provider, rise, error_type=""):
+        labels = {"service_name": service, "gen_ai_provider_name": provider}
+        metric = "gen_ai_server_request_duration_seconds_count"
+        return rising(metric, rise, error_type=error_type, **labels)
+
+    def named(**shares):
+        return {f'service_name="{service}"': share for service, share in shares.items()}
+
+    series = [
+        ended("vllm_spans", "vllm", 10),
+        ended("tgi_spans", "tgi", 10),
+        ended("healthy", "vllm", 10),
+        rising("inferometer_requests_in_flight", 0, service_name="healthy"),
+        ended("failing", "vllm", 1),
+        ended("failing", "vllm", 1, "engine_error"),
+        ended("failing", "vllm", 2, "cancelled"),
+    ]
+    errors = named(tgi_spans=0, healthy=0, failing=0.25)
+    assert_queries(tmp_path, "Failed requests", series, errors, named(healthy=0, failing=0.5))
 
 
 @pytest.mark.parametrize(("gpus", "one_worker"), [("1", 3), (".*", 6)])
