@@ -17,8 +17,8 @@ from promql import (
     mean,
     quantile,
     rate,
-    select,
     ratio,
+    select,
     total,
 )
 from scheduler import SCHEDULER

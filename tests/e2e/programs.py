@@ -29,8 +29,8 @@ def forget_own_settings() -> None:
     os.environ["no_proxy"] = f"127.0.0.1,{os.environ.get('no_proxy', '')}"
 
 
-def open_url(url: str | urllib.request.Request) -> HTTPResponse:
-    response: HTTPResponse = _opener.open(url, timeout=30)
+def open_url(url: str | urllib.request.Request, timeout: float = 30) -> HTTPResponse:
+    response: HTTPResponse = _opener.open(url, timeout=timeout)
     return response
 
 

@@ -9,31 +9,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from backends import ConfiguredPrometheus
 from exporters import Demo
 from programs import free_address
+from rules import RULES, RulingPrometheus
 
 ROOT = Path(__file__).parents[2]
-RULES = ROOT / "dashboards/alerts.yaml"
 ALERT = "TokenLatencyRegression"
 SLOW_OP = "gate_up_proj"
-
-# A minute of the rules is a second of the test.
-MILLISECONDS = {"m": 1000, "h": 60 * 1000, "d": 24 * 60 * 1000}
 
 # Small enough for several requests a second. On busy cores softmax waits for its thread pool, so
 # there is one layer, and the slowed op has to outweigh that wait.
 SHAPE = {"hidden_size": 256, "intermediate_size": 2048, "num_hidden_layers": 1}
-
-
-def shortened(rules):
-    """Scales each range, subquery step, offset and wait. Durations in names stay."""
-
-    def scale(duration):
-        parts = re.findall(r"(\d+)([mhd])", duration[0])
-        return f"{sum(int(count) * MILLISECONDS[unit] for count, unit in parts)}ms"
-
-    return re.sub(r"\b(\d+[mhd])+\b", scale, rules)
 
 
 class Webhook(HTTPServer):
@@ -57,18 +43,6 @@ class Notification(BaseHTTPRequestHandler):
         self.server.alerts += json.loads(body)["alerts"]
         self.send_response(200)
         self.end_headers()
-
-
-class RulingPrometheus(ConfiguredPrometheus):
-    def __init__(self, launcher, target, alertmanager):
-        rules = launcher.path("alerts.yaml")
-        rules.write_text(shortened(RULES.read_text()))
-        settings = {
-            "rule_files": [str(rules)],
-            "scrape_configs": [{"job_name": "demo", "static_configs": [{"targets": [target]}]}],
-            "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
-        }
-        super().__init__(launcher, settings, "--rules.alert.resend-delay=1s")
 
 
 @pytest.fixture

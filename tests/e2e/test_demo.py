@@ -83,6 +83,12 @@ def test_each_request_has_one_first_token_and_each_later_token_a_gap(store, tota
     assert store.total("inferometer_requests_in_flight") == 0
 
 
+def test_the_steps_shapes_hold_every_prompt_token_and_every_later_token(store, totals):
+    assert store.total("inferometer_step_prefill_tokens_total") == totals.input_tokens
+    later_tokens = totals.output_tokens - totals.requests
+    assert store.total("inferometer_step_decode_sequences_total") == later_tokens
+
+
 def test_an_op_is_timed_in_each_layer_of_each_step(store, totals):
     def calls(phase):
         count = "inferometer_op_duration_seconds_count"

@@ -40,6 +40,9 @@ def test_the_examples_tokens_are_exact_on_the_wheels_own_exporter(
     assert total("inferometer_inter_token_latency_seconds_count") == sum(answers) - 3
     assert total("inferometer_step_duration_seconds_count", 'phase="prefill"') == 1
     assert total("inferometer_step_duration_seconds_count", 'phase="decode"') == max(answers) - 1
+    width, decodes = len(ids["attention_mask"][0]), range(max(answers) - 1)
+    assert total("inferometer_step_prefill_tokens_total") == 3 * width
+    assert total("inferometer_step_decode_context_total") == sum(3 * (width + n) for n in decodes)
     attention = total("inferometer_op_duration_seconds_count", 'op="LlamaAttention"')
     assert attention == LAYERS * max(answers)
     assert total("inferometer_recorder_dropped_total") == 0

@@ -29,3 +29,16 @@ def new_venv(folder: Path, *, pytorch: bool = False) -> Path:
     subprocess.run([python.resolve(), "-m", "venv", "--without-pip", *options, folder], check=True)
     pip_install(folder / "bin" / "python")
     return folder / "bin"
+
+
+def new_vllm_venv(folder: Path) -> Path:
+    """The same with the testbed's vLLM, whose own environment stays as it is."""
+    ask = "import sys, site; print(sys.prefix); print(*site.getsitepackages())"
+    prefix, packages = subprocess.check_output(["vllm-python", "-c", ask], text=True).splitlines()
+    scripts = new_venv(folder)
+    [own_packages] = folder.glob("lib/python*/site-packages")
+    (own_packages / "vllm.pth").write_text(f"import site; site.addsitedir({packages!r})\n")
+    _, program = Path(prefix, "bin/vllm").read_text().split("\n", 1)
+    (scripts / "vllm").write_text(f"#!{scripts / 'python'}\n{program}")
+    (scripts / "vllm").chmod(0o755)
+    return scripts

@@ -149,3 +149,19 @@ fn a_span_of_another_service_or_of_a_refused_request_hides_nothing() {
         assert_eq!(page.sum(REQUESTS, service), Some(1.0));
     }
 }
+
+#[test]
+fn the_spans_of_an_engine_whose_plugin_counts_requests_add_only_their_stages() {
+    let serve = Serve::start(&[], &[]);
+    let resource = [
+        ("service.name", text("vllm")),
+        ("inferometer.records_requests", text("true")),
+    ];
+    export(&serve, &request_of(&resource, vec![engine(1, 2, "cmpl-1")]));
+
+    let page = Page::of(&serve);
+    let queued = page.sum("inferometer_stage_duration_seconds_count", "stage=queue");
+    assert_eq!(queued, Some(1.0));
+    assert_eq!(page.sum(REQUESTS, ""), None);
+    assert_eq!(page.sum("inferometer_tokens_total", ""), None);
+}

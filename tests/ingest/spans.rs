@@ -98,6 +98,43 @@ fn attributes_mean_what_they_plainly_say() {
     assert!(!page.contains("secret") && !page.contains("k8s_pod_name"));
 }
 
+#[test]
+fn a_span_with_a_shape_is_a_step_and_no_op() {
+    let serve = Serve::start(&[], &[]);
+    let decode = [
+        ("inferometer.decode_sequences", IntValue(8)),
+        ("inferometer.decode_context", text("2400")),
+    ];
+    let prefill = [
+        ("inferometer.prefill_sequences", IntValue(1)),
+        ("inferometer.prefill_tokens", DoubleValue(512.0)),
+    ];
+    let spans = vec![
+        span("step", &decode),
+        span("step", &decode),
+        span("step", &[decode.clone(), prefill].concat()),
+        span("step", &decode[1..]),
+        span("step", &[("inferometer.decode_sequences", IntValue(-8))]),
+    ];
+    let (refused, why) = export(&serve, &request("api", spans));
+    assert_eq!(refused, 2);
+    assert!(why.contains("decode_sequences"), "{why}");
+
+    let page = Page::of(&serve);
+    for (metric, phase, sum) in [
+        ("step_duration_seconds_sum", "decode", Some(0.5)),
+        ("steps_shaped_total", "decode", Some(2.0)),
+        ("step_decode_context_total", "decode", Some(4800.0)),
+        ("step_prefill_tokens_total", "decode", None),
+        ("step_prefill_tokens_total", "mixed", Some(512.0)),
+        ("step_decode_positions_total", "mixed", None),
+    ] {
+        let (metric, labels) = (format!("inferometer_{metric}"), format!("phase={phase}"));
+        assert_eq!(page.sum(&metric, &labels), sum, "{metric} {phase}");
+    }
+    assert_eq!(page.sum(CALLS, ""), None);
+}
+
 fn chat(model: &str, more: &[(&str, Value)]) -> Span {
     let pairs = [
         ("gen_ai.operation.name", text("chat")),

@@ -13,6 +13,7 @@ const LAYOUTS: &[Layout] = &[
     Layout::Token,
     Layout::FirstToken,
     Layout::Request,
+    Layout::Length,
 ];
 
 fn histogram(layout: Layout, values: &[u64]) -> Histogram {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use inferometer_model::Phase;
 use inferometer_model::slow_step::{DecodeError, MAX_BYTES, MAX_EVENTS, Rate, SlowStep};
+use inferometer_model::{Phase, StepShape};
 
 const VERSION_1: &str = r#"{"inferometer_slow_step":1,"step":{
   "id":"0af7651916cd43dd8448eb211c80319c","identity":{"service.name":"api"},"process":7,"thread":0,
@@ -37,6 +37,25 @@ fn the_top_op_has_the_most_self_time_on_the_steps_own_thread() {
     assert_eq!(step.top_op(), Some(&"elsewhere".into()));
     step.events.remove(0);
     assert_eq!(step.top_op(), None);
+}
+
+#[test]
+fn no_op_is_named_for_a_stall_that_lies_outside_all_of_them() {
+    // A step usually takes 20 ns, and the largest op of this one takes 250.
+    let mut step = step();
+    step.duration_nanos = 520;
+    assert_eq!(step.top_op(), Some(&"inner".into()));
+    step.duration_nanos = 530;
+    assert_eq!(step.top_op(), None);
+}
+
+#[test]
+fn a_shape_survives_a_round_trip_and_an_older_step_has_none() {
+    let mut step = step();
+    assert_eq!(step.shape, None);
+    let shape = StepShape::default().with_decode(8, 900);
+    step.shape = Some(shape.with_speculation(32, 19));
+    assert_eq!(SlowStep::decode(&step.encode()), Ok(step));
 }
 
 #[test]

@@ -187,3 +187,33 @@ fn the_hosts_counters_and_cgroups_arrive_as_they_were_sent() {
     };
     assert_eq!(Batch::decode(&sent.encode()), Ok((sent, 0)));
 }
+
+#[test]
+fn shapes_lengths_and_a_schedulers_figures_arrive_as_they_were_sent() {
+    let phase = Phase::Mixed;
+    let counters = [
+        Counter::ShapedSteps(phase),
+        Counter::SampledSteps(EventType::Module, phase),
+        Counter::WorkerSteps(phase),
+        Counter::WorkerStepNanos(phase),
+    ];
+    let fields = ShapeField::ALL.iter().map(|&of| Counter::Shape(phase, of));
+    let scheduler = SchedulerCount::ALL.iter().copied().map(Counter::Scheduler);
+    let counters = counters.into_iter().chain(fields).chain(scheduler);
+    let length = Latency::of_tokens(131_072).into();
+
+    let mut totals = Totals::default();
+    (counters.zip(1..).map(|(key, n)| Event::Count(key, n)))
+        .chain([
+            Event::Level(Gauge::Waiting, 7.0),
+            Event::Level(Gauge::KvCacheUsage, 0.25),
+            Event::Latency(Latency::Length(TokenType::Input), length),
+        ])
+        .for_each(|event| totals.record(event, UNIX_EPOCH));
+    let sent = Batch {
+        events: totals.into_events().collect(),
+        ..Batch::default()
+    };
+    assert_eq!(sent.events.len(), 19);
+    assert_eq!(Batch::decode(&sent.encode()), Ok((sent, 0)));
+}

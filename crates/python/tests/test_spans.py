@@ -31,6 +31,37 @@ def test_a_span_takes_its_steps_phase_and_leaves_nested_spans_out_of_its_self_ti
     assert [(s["stage"], s["count"]) for s in report["stages"]] == [("forward", 1)]
 
 
+def test_a_shape_gives_a_step_its_phase_and_batch_and_reaches_the_exporter(exporter):
+    exporter.run("""
+        import inferometer
+        inferometer.start()
+        with inferometer.step(decode_sequences=8, decode_context=2400) as step:
+            with inferometer.span("inside"):
+                pass
+            step.set_shape(
+                decode_sequences=8, decode_context=2400, decode_positions=32, decode_tokens=19
+            )
+        with inferometer.step(prefill_sequences=1, prefill_tokens=512, decode_sequences=2):
+            pass
+    """)
+    assert exporter.calls("inside", phase="decode") == 1
+    for field, phase, total in [
+        ("decode_context", "decode", 2400),
+        ("decode_positions", "decode", 32),
+        ("decode_tokens", "decode", 19),
+        ("prefill_tokens", "mixed", 512),
+        ("sequences", "mixed", 3),
+    ]:
+        assert exporter.total(f"inferometer_step_{field}_total", phase=phase) == total
+
+
+def test_a_step_with_nothing_or_a_misspelt_field_is_refused():
+    with pytest.raises(TypeError, match="a phase or a shape"):
+        step()
+    with pytest.raises((TypeError, ValueError), match="decode_sequences"):
+        step(decode_sequence=1)
+
+
 def test_an_op_counts_what_was_measured_elsewhere():
     copy, pool = Op("copy", "h2d", 0, clock="device", memory="pinned"), Op("pool", "alloc", 0)
     with step("prefill"):

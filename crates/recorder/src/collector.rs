@@ -15,6 +15,8 @@ use crate::{recent, registry};
 #[derive(Default)]
 pub(crate) struct Collector {
     identity: Identity,
+    /// As they were when sending last started.
+    variables: Variables,
     /// When recording was first enabled, or last reset.
     since: Option<SystemTime>,
     totals: Arc<Totals>,
@@ -75,6 +77,7 @@ impl Collector {
     pub(crate) fn forget_parent(&mut self) {
         let child = Self {
             identity: std::mem::take(&mut self.identity),
+            variables: std::mem::take(&mut self.variables),
             since: Some(SystemTime::now()),
             feeds: self
                 .feeds
@@ -103,15 +106,28 @@ pub fn identity() -> Identity {
 
 /// The variables that set the identity. A thread of ours must not read them itself: `getenv` may
 /// crash while the host calls `setenv`, as Python does for each write to `os.environ`.
-pub(crate) struct Variables([String; 2]);
+#[derive(Clone, Default)]
+struct Variables([String; 2]);
+
+/// Keeps the variables for [`sent_identity`]. Call it on one of the program's threads.
+pub(crate) fn read_variables() {
+    let variables = Variables::read();
+    lock().variables = variables;
+}
+
+/// The identity, for a thread of ours.
+pub(crate) fn sent_identity() -> Identity {
+    let variables = lock().variables.clone();
+    variables.identity()
+}
 
 impl Variables {
-    pub(crate) fn read() -> Self {
+    fn read() -> Self {
         let names = ["OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES"];
         Self(names.map(|name| env::var(name).unwrap_or_default()))
     }
 
-    pub(crate) fn identity(&self) -> Identity {
+    fn identity(&self) -> Identity {
         let Self([service, attributes]) = self;
         let given = lock().identity.clone();
         let identity = given.clone().with_otel_settings(service, attributes);

@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::{cell::Cell, ffi::CStr, thread, time::Duration};
 
-use inferometer_model::report::OpRow;
+use inferometer_model::{Counter, ShapeField, report::OpRow};
 use inferometer_recorder::{self as recorder, EventType, Phase, Report};
 
 use super::{labels::*, open::MAX_OPEN, ops::*, requests::*, spans::*, steps::*};
@@ -164,4 +164,25 @@ fn nothing_is_allocated_after_the_first_use() {
     (0..100).for_each(|_| serve());
     assert_eq!(ALLOCATIONS.get(), before);
     assert_eq!(row(&recorder::report(), "work").duration.count, 101);
+}
+
+#[test]
+fn each_field_of_a_shape_reaches_its_own_sum() {
+    let _turn = fresh_recorder();
+    let mut shape = inferometer_shape_t {
+        prefill_sequences: 1,
+        prefill_tokens: 20,
+        prefill_context: 300,
+        decode_sequences: 4,
+        decode_context: 5000,
+        ..Default::default()
+    };
+    inferometer_record_shaped_step(shape, 1000);
+    (shape.decode_positions, shape.decode_tokens) = (16, 9);
+    inferometer_step_end_shaped(inferometer_step_begin(INFEROMETER_PHASE_MIXED, 5), shape);
+
+    let totals = recorder::snapshot().services.remove(0).totals;
+    let sum = |&field| totals.counters.get(&Counter::Shape(Phase::Mixed, field));
+    let sums = Vec::from_iter(ShapeField::ALL.iter().flat_map(sum).copied());
+    assert_eq!(sums, [2, 40, 600, 8, 10_000, 16, 9]);
 }

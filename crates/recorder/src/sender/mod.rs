@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use inferometer_model::DropReason;
 
-use crate::collector::Variables;
+use crate::collector::{read_variables, sent_identity};
 use crate::descriptors::{self, Keep};
 use crate::internal::{WARNED_VARIABLE, warn};
 use crate::slow::{Mark, Watch};
@@ -61,7 +61,7 @@ impl Control {
         };
         let (flushes, requests) = mpsc::channel();
         self.flushes = Some(flushes);
-        let variables = Variables::read();
+        read_variables();
         let warner = (!was_warned()).then(Warner::start);
         let may_be_shared = process::may_be_shared();
         let (claiming, claimed) = mpsc::sync_channel::<()>(0);
@@ -71,7 +71,7 @@ impl Control {
             outbox.sends_cpu_readings = host::claim();
             drop(claiming);
             outbox.process = may_be_shared.then(process::id).flatten();
-            run(&settings, outbox, &variables, warner, &requests)
+            run(&settings, outbox, warner, &requests)
         });
         if let Err(error) = started {
             return warn(format_args!("cannot start the thread that sends: {error}"));
@@ -96,9 +96,11 @@ impl Control {
 ///
 /// They go to `INFEROMETER_ENDPOINT`, by default `http://127.0.0.1:4318`, with `INFEROMETER_TOKEN`
 /// if that is set. While the exporter is away they wait, merged, and one line on standard error
-/// says so for the program and all its workers. Calling this again only turns recording on.
+/// says so for the program and all its workers. Calling this again turns recording on, and reads
+/// `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` anew.
 pub fn start() {
     crate::enable();
+    read_variables();
     let mut control = lock();
     if control.settings.is_none() {
         let family = Family::of_this_process();
@@ -145,7 +147,6 @@ fn request_flush(is_last: bool) -> bool {
 fn run(
     settings: &Settings,
     mut outbox: Outbox,
-    variables: &Variables,
     mut warner: Option<Warner>,
     flushes: &Receiver<Flush>,
 ) {
@@ -158,7 +159,7 @@ fn run(
     let mut send = |is_last| {
         // Taken first, so that a step is in the totals before its exemplar arrives.
         let slow_steps = watch.take();
-        let collect = || (variables.identity(), feed.take());
+        let collect = || (sent_identity(), feed.take());
         let result = outbox.send(collect, is_last, |body| exporter.post(body));
         if let Err(failure) = &result
             && let Some(warner) = warner.take()
@@ -168,7 +169,7 @@ fn run(
                 warner.warn(&warning);
             }
         }
-        send_slow_steps(exporter, slow_steps, variables, result.is_ok());
+        send_slow_steps(exporter, slow_steps, result.is_ok());
         result
     };
 
@@ -192,9 +193,9 @@ fn run(
 
 /// Each has one try, and none once the exporter has failed, so that they never hold up the totals
 /// for long.
-fn send_slow_steps(exporter: &Exporter, marks: Vec<Mark>, variables: &Variables, mut is_up: bool) {
+fn send_slow_steps(exporter: &Exporter, marks: Vec<Mark>, mut is_up: bool) {
     for mark in marks {
-        let sent = is_up.then(|| exporter.post_slow_step(&mark.gather(variables.identity())));
+        let sent = is_up.then(|| exporter.post_slow_step(&mark.gather(sent_identity())));
         is_up = matches!(sent, Some(Ok(()) | Err(Failure::Refused(_))));
         if !matches!(sent, Some(Ok(()))) {
             thread::count_drops(DropReason::SlowStepUnsent, 1);

@@ -1,6 +1,6 @@
 use std::thread;
 
-use inferometer_model::{Gauge, Latency};
+use inferometer_model::{Gauge, Latency, TokenType};
 use inferometer_recorder::{self as recorder, RequestKind};
 
 use crate::{MS, fresh, nanos};
@@ -48,6 +48,26 @@ fn a_requests_latencies_add_up() {
     let after_first = nanos(whole.total_seconds) - nanos(first.total_seconds);
     assert!(nanos(each.total_seconds).abs_diff(after_first / 4) <= 1);
     assert!((3_000_000..=after_first).contains(&nanos(gaps.total_seconds)));
+}
+
+#[test]
+fn only_a_successful_request_has_lengths() {
+    let _turn = fresh();
+    let [finished, cancelled] = [(300, 7), (9000, 2)].map(|(prompt, reply)| {
+        let mut request = chat().start();
+        request.input_tokens(prompt);
+        request.tokens(reply);
+        request
+    });
+    finished.finish();
+    drop(cancelled);
+
+    let totals = recorder::snapshot().services.remove(0).totals;
+    let lengths = [TokenType::Input, TokenType::Output].map(|of| {
+        let lengths = totals.latencies.get(&Latency::Length(of)).unwrap();
+        (lengths.count(), lengths.sum_seconds())
+    });
+    assert_eq!(lengths, [(1, 300.0), (1, 7.0)]);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-use inferometer_recorder::{self as recorder, Phase, Stage, Step};
+use inferometer_model::{Counter, ShapeField};
+use inferometer_recorder::{self as recorder, Phase, Stage, Step, StepShape};
 
 use crate::{MS, fresh, host_op, row};
 
@@ -55,6 +56,39 @@ fn steps_of_unknown_size_do_not_lower_the_mean_batch() {
         .for_each(|size| Step::record(Phase::Decode, size, MS));
     let steps = &recorder::report().steps[0];
     assert_eq!((steps.duration.count, steps.mean_batch), (3, Some(154.0)));
+}
+
+#[test]
+fn a_shape_gives_a_step_its_phase_and_batch_and_is_summed_over_the_steps_that_have_one() {
+    let _turn = fresh();
+    let decode = StepShape::default().with_decode(8, 2400);
+    let mut step = Step::start_shaped(decode);
+    host_op("inside").record(MS);
+    step.set_shape(decode.with_speculation(32, 19));
+    drop(step);
+    Step::record_shaped(StepShape::default().with_decode(2, 100), MS);
+    Step::record(Phase::Decode, 5, MS);
+    Step::record_shaped(decode.with_prefill(1, 512, 64), MS);
+
+    let report = recorder::report();
+    assert_eq!(row(&report, "inside").phase, Phase::Decode);
+    let batches = report.steps.iter().map(|row| (row.phase, row.mean_batch));
+    assert!(batches.eq([(Phase::Decode, Some(5.0)), (Phase::Mixed, Some(9.0))]));
+
+    let totals = recorder::snapshot().services.remove(0).totals;
+    let sum = |key| totals.counters.get(&key).copied();
+    let shapes = [Phase::Decode, Phase::Mixed].map(|phase| {
+        let fields = ShapeField::ALL
+            .iter()
+            .map(|&of| sum(Counter::Shape(phase, of)));
+        (sum(Counter::ShapedSteps(phase)), Vec::from_iter(fields))
+    });
+    let absent = |sums: [u64; 7]| sums.map(|sum| (sum > 0).then_some(sum)).to_vec();
+    let expected = [
+        (Some(2), absent([0, 0, 0, 10, 2500, 32, 19])),
+        (Some(1), absent([1, 512, 64, 8, 2400, 0, 0])),
+    ];
+    assert_eq!(shapes, expected);
 }
 
 #[test]

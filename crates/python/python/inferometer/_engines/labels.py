@@ -34,6 +34,9 @@ def start(engine: str, version: str, model: str, *, records_requests: bool = Fal
         for key, value in defaults.items()
         if key not in given
     ]
-    _added = ",".join(["", *entries] if theirs else entries)
+    added = ",".join(["", *entries] if theirs else entries)
+    if _added and added != _added:
+        inferometer.flush()  # What the last engine did keeps its labels.
+    _added = added
     os.environ[_VARIABLE] = theirs + _added
     inferometer.start()

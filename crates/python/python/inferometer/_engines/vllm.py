@@ -9,6 +9,7 @@ sees the model run. vLLM's objects have no types here, since it need not be inst
 import importlib
 import os
 import time
+import traceback
 from time import perf_counter
 from typing import Any
 
@@ -22,8 +23,10 @@ from inferometer._native import Shape
 
 PROVIDER = "vllm"
 
-# A worker's result carries the lengths of its parts to the scheduler under this name.
-_PARTS = "inferometer_parts"
+# A worker's result takes no new attribute, so its list of request ids carries the lengths of the
+# worker's parts to the scheduler. That may be on a host without this package, and must still be
+# able to unpickle it. This class of the standard library is a plain list that takes attributes.
+_ListWithAttributes: Any = traceback.StackSummary
 
 # By the name of a `FinishReason`. The others are successes.
 _ERROR_TYPES = {"ABORT": "aborted", "ERROR": "engine_error"}
@@ -213,7 +216,8 @@ def _watch_steps(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> 
 
     def took_result(_outputs: Any, scheduler_output: Any, model_runner_output: Any) -> None:
         if scheduler_output.num_scheduled_tokens:
-            timer.finish(scheduler_output, getattr(model_runner_output, _PARTS, ()), drafts)
+            parts = getattr(model_runner_output.req_ids, "parts", ())
+            timer.finish(scheduler_output, parts, drafts)
 
     _steps.wrap(scheduler, "schedule", before=timer.begin_scheduling, after=scheduled)
     _steps.wrap(scheduler, "update_from_output", before=got_result, after=took_result)
@@ -221,13 +225,16 @@ def _watch_steps(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> 
 
 def _count_drafts(requests: dict[str, Any], batch: Any, result: Any) -> tuple[int, int]:
     """Returns the drafts that the step computed, and those that it accepted."""
-    invalid = batch.num_invalid_spec_tokens or {}
+    # Some places for drafts stay empty. Older releases list those, and newer ones the filled ones.
+    empty = getattr(batch, "num_invalid_spec_tokens", None) or {}
+    filled = getattr(result, "num_drafted_tokens_per_req", None)
+    rows = {id_: row for row, id_ in enumerate(result.req_ids)}
     computed = drafted = accepted = 0
     for id_, draft in batch.scheduled_spec_decode_tokens.items():
         computed += len(draft)
         # Nothing is known of the drafts of a request that ended while the step ran.
-        if id_ in requests and (emitted := result.sampled_token_ids[result.req_id_to_index[id_]]):
-            drafted += len(draft) - invalid.get(id_, 0)
+        if id_ in requests and (emitted := result.sampled_token_ids[row := rows[id_]]):
+            drafted += filled[row] if filled else len(draft) - empty.get(id_, 0)
             accepted += len(emitted) - 1
     _native.count("drafted", drafted)
     _native.count("accepted", accepted)
@@ -250,7 +257,8 @@ def _watch_scheduler(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any)
             _native.count("preemptions", len(batch.preempted_req_ids))
         for new in batch.scheduled_new_reqs if caches_prefixes else ():
             request = scheduler.requests[new.req_id]
-            if not (request.num_preemptions or request.skip_reading_prefix_cache):
+            params = request.sampling_params or request.pooling_params
+            if not (request.num_preemptions or params.skip_reading_prefix_cache):
                 _native.count("prefix_cache_queried", request.num_prompt_tokens)
                 _native.count("prefix_cache_hit", new.num_computed_tokens)
 
@@ -338,12 +346,12 @@ class _Worker:
         # A result that is still on the GPU wraps the one that the scheduler will get.
         result = getattr(result, "_model_runner_output", result)
         result = getattr(result, "model_runner_output", result)
-        if hasattr(result, "sampled_token_ids"):
+        # An earlier stage of a pipeline has tensors for a result, or the empty one that all share.
+        if getattr(result, "req_ids", None):
             forward = self._forward.at
             preparing = None if forward is None else forward - self._began
-            setattr(
-                result, _PARTS, (preparing, self._executed - (forward or self._began), sampling)
-            )
+            result.req_ids = _ListWithAttributes(result.req_ids)
+            result.req_ids.parts = (preparing, self._executed - (forward or self._began), sampling)
 
     def _leave_step(self) -> None:
         self._is_running = False
