@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use inferometer_model::breakdown::{Layer, is_request_or_start_up};
 use inferometer_model::report::{GpuRow, OpLabels, OpRow, Report, StepRow, Summary};
 use inferometer_model::{Clock, Gpu, Phase};
 
@@ -45,6 +46,10 @@ impl Side {
                 .push(format!("Events dropped from {label}: {dropped}."));
         }
         side.notes.extend(report.note_on_gpus_without_steps());
+        if report.recordings.is_none() {
+            let phases = parts(report).map(|row| row.phase);
+            side.notes.extend(side.note_on_missing_phases(phases));
+        }
         if has_steps_of_unknown_gpus(report) {
             let note = "Steps ran side by side, and each is taken to feed every GPU. If threads of \
                         one process each mark those of their own GPU, a GPU's times per step are \
@@ -98,12 +103,14 @@ impl From<&OpLabels> for OpId {
 fn phases(report: &Report) -> BTreeMap<Phase, Steps> {
     let marked = report.steps.iter().filter(|row| row.duration.count > 0);
     let mut phases = BTreeMap::from_iter(marked.map(|row| {
-        let steps = Steps {
+        let mut steps = Steps {
             time: row.duration.into(),
             mean_batch: row.mean_batch,
             fed: fed(row),
             ..Steps::default()
         };
+        let sampled = row.sampled_steps.unwrap_or_default() as f64;
+        steps.set_sampled(sampled, modules(report, row.phase));
         (row.phase, steps)
     }));
     if phases.is_empty() {
@@ -120,6 +127,25 @@ fn phases(report: &Report) -> BTreeMap<Phase, Steps> {
         steps.gpus = report.gpus.iter().filter_map(time).collect();
     }
     phases
+}
+
+fn modules(report: &Report, phase: Phase) -> BTreeMap<OpId, Op> {
+    let mut modules = BTreeMap::<_, Op>::new();
+    for row in report.ops.iter().filter(|row| row.phase == phase) {
+        if Layer::of(row.labels.event_type) == Layer::Model {
+            let sum = modules.entry((&row.labels).into()).or_default();
+            sum.add(&op(row.duration, row.own_seconds(), 1.0));
+        }
+    }
+    modules
+}
+
+/// The ops that can be part of a step, or of a request or recording that stands for one.
+fn parts(report: &Report) -> impl Iterator<Item = &OpRow> {
+    report.ops.iter().filter(|row| {
+        Layer::of(row.labels.event_type) == Layer::Step
+            && (row.phase != Phase::None || !is_request_or_start_up(&row.labels.op))
+    })
 }
 
 /// Cards that share an index are one GPU here.
@@ -139,9 +165,9 @@ fn fed(row: &StepRow) -> BTreeMap<Gpu, Calls> {
 fn unmarked(report: &Report) -> Option<Steps> {
     let is_timed = |row: &OpRow| row.self_seconds.is_some() || row.labels.clock == Clock::Device;
     let (unit, time) = match report.request_duration {
-        Some(requests) if report.ops.iter().any(is_timed) => (Unit::Request, requests.into()),
-        None if !report.ops.is_empty() => {
-            let own = || report.ops.iter().map(OpRow::own_seconds).sum();
+        Some(requests) if parts(report).any(is_timed) => (Unit::Request, requests.into()),
+        None if parts(report).next().is_some() => {
+            let own = || parts(report).map(OpRow::own_seconds).sum();
             let time = Calls {
                 count: report.recordings.unwrap_or(1).max(1) as f64,
                 mean: report.elapsed_seconds.unwrap_or_else(own),
@@ -169,9 +195,14 @@ fn add_ops(report: &Report, phase: Phase, share: f64, steps: &mut Steps) -> BTre
     let mut busy = BTreeMap::new();
     let marked = (report.steps.iter()).find(|row| row.phase == phase && row.duration.count > 0);
     let is_fed = |row: &&OpRow| marked.is_none_or(|steps| steps.count_for(&row.labels.device) > 0);
-    for row in report.ops.iter().filter(is_fed) {
+    let of_phase = marked.map(StepRow::steps);
+    for row in parts(report).filter(is_fed) {
         *recorded_calls.entry((&row.labels).into()).or_default() += row.duration.count as f64;
         let is_recorded_work = is_recording && on_device(row);
+        let is_outside = (of_phase.as_ref()).is_some_and(|of| of.count_for(&row.work()).is_none());
+        if is_outside && !is_recorded_work {
+            continue;
+        }
         let in_steps = (row.in_steps.filter(|_| row.phase == phase))
             .map(|calls| op(calls.duration, calls.own_seconds(), 1.0));
         let all = |part| Some(op(row.duration, row.own_seconds(), part));

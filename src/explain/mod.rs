@@ -4,6 +4,7 @@
 mod findings;
 mod from_report;
 mod idle;
+mod modules;
 mod noise;
 mod notes;
 mod ops;
@@ -12,6 +13,7 @@ mod part;
 mod print;
 pub(crate) mod prometheus;
 mod renamed;
+mod rest;
 pub(crate) mod side;
 mod sizes;
 mod split;
@@ -23,6 +25,7 @@ use serde::Serialize;
 use findings::{Evidence, Finding};
 use pair::Pair;
 use part::{Judged, Part, total};
+use rest::Rests;
 use side::{Side, Unit};
 use split::Split;
 
@@ -52,6 +55,11 @@ pub(crate) struct Explanation {
     parts: Vec<Part>,
     #[serde(rename = "unexplained_seconds_per_step")]
     unexplained: f64,
+    /// How `parts` differ from the step on each side.
+    rest: Rests,
+    /// The model's modules, which lie within `parts`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    modules: Vec<Part>,
     notes: Vec<String>,
 }
 
@@ -123,11 +131,14 @@ pub(crate) fn explain(
         gpu: split.main,
         parts: lane.parts.clone(),
         unexplained: change - total(&lane.parts),
+        rest: Rests::new(&pair, split.main, &lane.parts, between),
+        modules: modules::parts(&pair),
         notes: notes::all(sides, &pair, phase.is_some()),
     };
     explanation
         .notes
         .extend(notes::own_steps(&pair, split.main));
+    explanation.notes.extend(modules::note(&pair));
     explanation.notes.extend(renamed::note(&lane.renamed));
     if between[0].max(between[1]) > 0.0 {
         let note = "The GPU's wait between steps changed, so it counts in the time of a step.";

@@ -69,7 +69,7 @@ pub(super) fn own_steps(pair: &Pair, gpu: Gpu) -> Option<String> {
     (beyond.abs() > noise::drift(Clock::Device) * base.mean).then(|| {
         format!(
             "GPU {gpu} works in {:.0}% of the steps, and those went from {} to {}. They move the \
-             mean step by only that share, and the rest shows as unexplained.",
+             mean step by only that share, and the rest of the change shows as not attributed.",
             current.count / new.count * 100.0,
             seconds(base.mean),
             seconds(current.mean)

@@ -25,7 +25,7 @@ pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
     ids.into_iter().map(part).collect()
 }
 
-fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) -> Part {
+pub(super) fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) -> Part {
     let sides = steps.map(|steps| {
         let op = steps.ops.get(id).filter(|op| op.calls.count > 0.0);
         (op, steps.count_for(id))

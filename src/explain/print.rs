@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Display};
 
-use inferometer_model::report::table::{Paragraph, Table, seconds};
+use inferometer_model::report::table::{Paragraph, Table, or_blank, percent, seconds};
 use inferometer_model::{Clock, EventType, Gpu};
 
 use super::part::{Judged, Kind, Part, total};
-use super::{Explanation, verdict};
+use super::{Explanation, idle, verdict};
 
 /// The formatter's width is that of the tables, and its precision the most rows that each shows.
 impl Display for Explanation {
@@ -27,6 +27,8 @@ impl Display for Explanation {
         table("Causes", &self.causes).fmt(f)?;
         table("Improvements", &self.improvements).fmt(f)?;
         table("Waiting for another GPU", &self.waiting).fmt(f)?;
+        self.print_parts(f)?;
+        self.modules().fmt(f)?;
         in_full(&self.sum(), f)?;
         if !self.notes.is_empty() {
             writeln!(f)?;
@@ -69,6 +71,77 @@ fn table(title: &str, parts: &[Part]) -> Table {
 }
 
 impl Explanation {
+    /// Prints the longest parts of a step, and rows that make them sum to it on both sides.
+    fn print_parts(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let row = |name: String, [before, after]: [f64; 2]| {
+            let share = or_blank(self.rest.current.share(after), percent);
+            vec![
+                name,
+                seconds(before),
+                seconds(after),
+                signed(after - before),
+                share,
+            ]
+        };
+        let mut parts = Vec::from_iter(self.parts.iter().filter(|part| part.kind != Kind::Overlap));
+        parts.sort_by(|a, b| (b.before.max(b.after)).total_cmp(&a.before.max(a.after)));
+        let (shown, hidden) = parts.split_at(parts.len().min(Table::most_rows(f)));
+        let rows = shown.iter().map(|part| {
+            let name = match part.kind {
+                Kind::Idle => format!("(GPU {})", idle::NAME),
+                _ => part.op.clone(),
+            };
+            row(name, [part.before, part.after])
+        });
+
+        let mut ending = Vec::new();
+        if !hidden.is_empty() {
+            let sum = |time: fn(&&Part) -> f64| hidden.iter().map(time).sum();
+            let times = [sum(|part| part.before), sum(|part| part.after)];
+            ending.push(row(format!("{}{} more", Table::MORE, hidden.len()), times));
+        }
+        let step = self.step();
+        let unattributed = self.rest.both(|rest| rest.unattributed_seconds);
+        ending.push(row("(not attributed)".into(), unattributed));
+        ending.push(row(
+            format!("(whole {step})"),
+            self.rest.both(|rest| rest.step_seconds),
+        ));
+        let title = match self.gpu {
+            Gpu::None => format!("Parts of a {step}"),
+            gpu => format!("Parts of a {step} on GPU {gpu}"),
+        };
+        let table = Table::new(&[&title], &["before", "after", "change", "share"], rows);
+        table.ending(ending).fmt(f)?;
+
+        let overlap = self.rest.both(|rest| rest.overlap_seconds);
+        if overlap == [0.0; 2] {
+            return Ok(());
+        }
+        let [before, after] = overlap.map(seconds);
+        let remark = format!(
+            "- The parts overlap, and exceed the {step} by {before} before and {after} after."
+        );
+        Paragraph(&remark).fmt(f)
+    }
+
+    fn modules(&self) -> Table {
+        let rows = self.modules.iter().map(|part| {
+            vec![
+                part.op.clone(),
+                seconds(part.before),
+                seconds(part.after),
+                signed(part.change),
+                match part.is_significant() {
+                    true => verdict::how(part),
+                    false => "within noise".into(),
+                },
+            ]
+        });
+        let numbers = ["before", "after", "change", "how"];
+        Table::new(&["Inside the model"], &numbers, rows).sparing(&["how"])
+    }
+
     fn sum(&self) -> Table {
         let is_copy = |part: &Part| matches!(part.kind, Kind::Op(of, _) if of.is_copy() || of == EventType::Memset);
         let group = |part: &Part| match (part.kind, part.judged) {
@@ -100,7 +173,7 @@ impl Explanation {
         ];
         let rows = (by_calls.into_iter())
             .chain(groups.map(|name| (name, total(within(name)))))
-            .chain([("unexplained", self.unexplained)])
+            .chain([("not attributed", self.unexplained)])
             .filter(|&(_, change)| signed(change) != "0");
         let mut rows = Vec::from_iter(rows);
         if !rows.is_empty() {

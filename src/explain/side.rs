@@ -36,6 +36,8 @@ pub(crate) struct Steps {
     pub(crate) fed: BTreeMap<Gpu, Calls>,
     /// In a recording, each op's calls in every phase and outside steps.
     pub(crate) recorded_calls: BTreeMap<OpId, f64>,
+    /// Those of these steps on which the model's modules were timed, with the modules as their ops.
+    pub(crate) sampled: Option<Box<Steps>>,
 }
 
 /// What counts as a step.
@@ -142,7 +144,33 @@ pub(crate) struct HostCpu {
     pub(crate) saturated: Option<f64>,
 }
 
+impl Side {
+    /// A sentence for a side whose steps all have a phase, if it has ops and none of them has one.
+    pub(crate) fn note_on_missing_phases(
+        &self,
+        of_ops: impl Iterator<Item = Phase>,
+    ) -> Option<String> {
+        let are_outside = BTreeSet::from_iter(of_ops) == BTreeSet::from([Phase::None])
+            && !self.phases.is_empty()
+            && !self.phases.contains_key(&Phase::None);
+        let note = "The steps have phases and no op has one, so no op counts as part of a step. \
+                    Record ops within their step, or give their spans `inferometer.phase`.";
+        are_outside.then(|| note.into())
+    }
+}
+
 impl Steps {
+    /// Keeps `modules`, which were timed on `count` of these steps, apart from the ops.
+    pub(crate) fn set_sampled(&mut self, count: f64, modules: BTreeMap<OpId, Op>) {
+        self.sampled = (count > 0.0 && !modules.is_empty()).then(|| {
+            Box::new(Self {
+                time: Calls { count, ..self.time },
+                ops: modules,
+                ..Self::default()
+            })
+        });
+    }
+
     /// The steps that the work on `gpu` is shared among.
     pub(crate) fn feeding(&self, gpu: Gpu) -> &Calls {
         self.fed.get(&gpu).unwrap_or(&self.time)

@@ -1,7 +1,7 @@
 //! The explanation in one sentence.
 
 use inferometer_model::report::table::seconds;
-use inferometer_model::{Gpu, Phase};
+use inferometer_model::{Clock, EventType, Gpu, Phase};
 
 use super::Explanation;
 use super::idle;
@@ -27,29 +27,81 @@ impl Explanation {
             (None, Some(first)) if !lead.is_empty() => {
                 format!("{head}{link} {lead}; most of all, {}", self.clause(first))
             }
-            (None, Some(first)) if has_risen && total(&self.causes) < self.change / 2.0 => {
-                format!(
-                    "{head}, mostly for no cause that stands out; {}",
-                    self.clause(first)
-                )
-            }
-            (None, Some(first)) if self.is_real && !has_risen && !self.improvements.is_empty() => {
+            (None, _) if has_risen => head + &self.reason(&self.causes),
+            (None, Some(first)) if self.is_real && !self.improvements.is_empty() => {
                 let [best, worst] = [&self.improvements[0], first].map(|part| self.clause(part));
                 format!("{head}: {best}, but {worst}")
             }
             (None, Some(first)) => {
-                format!("{head}{link} {}{}", self.clause(first), self.others(first))
+                format!("{head}, but {}{}", self.clause(first), others(&self.causes))
             }
-            (None, None) if has_risen => match self.unexplained > self.change / 2.0 {
-                true => format!("{head}, mostly outside all that was recorded"),
-                false => format!("{head}, but no one part grew by more than its noise"),
-            },
-            (None, None) => match self.improvements.first() {
-                Some(best) if self.is_real => format!("{head} because {}", self.clause(best)),
-                _ => format!("{head}, and nothing got slower"),
-            },
+            (None, None) if self.is_real => head + &self.reason(&self.improvements),
+            (None, None) => format!("{head}, and nothing got slower"),
         };
         [vec![&*main], told(false)].concat().join("; ") + "."
+    }
+
+    /// Why the step changed. `parts` are those that clearly moved with it, largest first.
+    fn reason(&self, parts: &[Part]) -> String {
+        let first = parts.first();
+        let then_first = first.map(|part| format!("; {}", self.clause(part)));
+        let then_first = then_first.unwrap_or_default();
+        if let Some(module) = self.leading_module() {
+            return format!(" because {}{then_first}", self.clause(module));
+        }
+        match (first, self.mostly_in_the_rest(first)) {
+            (_, Some(rest)) => format!(", mostly {rest}{then_first}"),
+            (Some(first), None) if self.is_most(first.change) => {
+                // A step that got faster needs no list of further reasons.
+                let others = if self.change > 0.0 {
+                    others(parts)
+                } else {
+                    String::new()
+                };
+                format!(" because {}{others}", self.clause(first))
+            }
+            (Some(first), None) if self.is_most(total(parts)) => format!(
+                ", in several parts of which none explains most of it; the largest change is that {}",
+                self.clause(first)
+            ),
+            (Some(_), None) => format!(", mostly for no cause that stands out{then_first}"),
+            (None, None) if self.change > 0.0 => {
+                ", but no one part grew by more than its noise".into()
+            }
+            (None, None) => ", and nothing got slower".into(),
+        }
+    }
+
+    /// Whether `change` is more than half of the step's change, and in the same direction.
+    fn is_most(&self, change: f64) -> bool {
+        self.is_real && change / self.change > 0.5
+    }
+
+    /// The module that explains most of the change, unless its time only came from other modules.
+    /// Beside kernels, a module's time on the host is only that of launching them.
+    fn leading_module(&self) -> Option<&Part> {
+        let timed = |clock: Clock| {
+            let kind = Kind::Op(EventType::Module, clock);
+            self.modules.iter().filter(move |part| part.kind == kind)
+        };
+        let leads = |part: &&Part| part.is_significant() && self.is_most(part.change);
+        (timed(self.clock).find(leads)).filter(|_| self.is_most(total(timed(self.clock))))
+    }
+
+    /// Says where most of the change is, if that is in no part and is more than that of `first`.
+    fn mostly_in_the_rest(&self, first: Option<&Part>) -> Option<String> {
+        let is_largest = first.is_none_or(|part| self.unexplained.abs() > part.change.abs());
+        if !(self.is_most(self.unexplained) && is_largest) {
+            return None;
+        }
+        let [before, after] = self.rest.both(|rest| rest.overlap_seconds);
+        Some(if self.is_most(before - after) {
+            let direction = if after < before { "less" } else { "more" };
+            format!("because its parts overlap {direction}")
+        } else {
+            let by = self.amount(self.unexplained);
+            format!("in the time that was not attributed to any part, which is {by}")
+        })
     }
 
     pub(super) fn step(&self) -> String {
@@ -87,7 +139,7 @@ impl Explanation {
                 .all(|part| part.kind != Kind::Load || part.op == "prefill share");
         let outgrown = self.findings.iter().find_map(|of| of.outgrown.as_ref());
         let beyond = outgrown.is_some() || self.change - explained > 0.1 * self.change.abs();
-        let first = outgrown.or(first);
+        let first = self.leading_module().or(outgrown).or(first);
         match first {
             None if is_mix_alone && !(self.is_real && self.change > 0.0) => format!(
                 "The mean step takes {} more because of load: {load}; t{}, so the code is as fast as before",
@@ -101,7 +153,10 @@ impl Explanation {
                 self.clause(first),
             ),
             _ if is_mix_alone || beyond => {
-                let most = first.map(|first| format!(", and {}", self.clause(first)));
+                let most = match self.mostly_in_the_rest(first) {
+                    Some(rest) => Some(format!(", and the change is mostly {rest}")),
+                    None => first.map(|first| format!(", and {}", self.clause(first))),
+                };
                 let most = most.unwrap_or_default();
                 format!("{head} partly because of load: {load}; that does not explain it all{most}")
             }
@@ -109,14 +164,17 @@ impl Explanation {
         }
     }
 
-    fn clause(&self, part: &Part) -> String {
-        let direction = if part.change > 0.0 { "more" } else { "less" };
-        let by = format!("{} {direction}", seconds(part.change.abs()));
-        let by = match self.unit {
+    fn amount(&self, change: f64) -> String {
+        let by = format!("{} {}", seconds(change.abs()), direction(change));
+        match self.unit {
             Unit::Step => format!("{by} a step"),
             Unit::Request => format!("{by} a request"),
             Unit::Recording => by,
-        };
+        }
+    }
+
+    fn clause(&self, part: &Part) -> String {
+        let (by, direction) = (self.amount(part.change), direction(part.change));
         let (op, gpu) = (&part.op, part.gpu);
         let place = match gpu {
             Gpu::None => String::new(),
@@ -129,24 +187,34 @@ impl Explanation {
                 format!("many ops{place} each take a little {direction}, together {by}")
             }
             Kind::Stage => format!("the stage `{op}` takes {by}"),
+            Kind::Op(EventType::Module, _) => {
+                format!("the module `{op}`{place} takes {by} ({})", how(part))
+            }
             _ => format!("`{op}`{place} takes {by} ({})", how(part)),
         }
     }
+}
 
-    fn others(&self, first: &Part) -> String {
-        let rest = &self.causes[1..];
-        let same = rest
-            .iter()
-            .filter(|part| (&part.op, part.kind) == (&first.op, first.kind));
-        let plural = |count: usize| if count == 1 { "" } else { "s" };
-        let same = same.count();
-        let gpus = format!(", likewise on {same} more GPU{}", plural(same));
-        let more = rest.len() - same;
-        let causes = format!(", with {more} smaller cause{}", plural(more));
-        let said = [(same, gpus), (more, causes)].into_iter();
-        said.filter_map(|(count, text)| (count > 0).then_some(text))
-            .collect()
-    }
+fn direction(change: f64) -> &'static str {
+    if change > 0.0 { "more" } else { "less" }
+}
+
+/// Counts the causes after the first.
+fn others(causes: &[Part]) -> String {
+    let Some((first, rest)) = causes.split_first() else {
+        return String::new();
+    };
+    let same = rest
+        .iter()
+        .filter(|part| (&part.op, part.kind) == (&first.op, first.kind));
+    let plural = |count: usize| if count == 1 { "" } else { "s" };
+    let same = same.count();
+    let gpus = format!(", likewise on {same} more GPU{}", plural(same));
+    let more = rest.len() - same;
+    let causes = format!(", with {more} smaller cause{}", plural(more));
+    let said = [(same, gpus), (more, causes)].into_iter();
+    said.filter_map(|(count, text)| (count > 0).then_some(text))
+        .collect()
 }
 
 /// How an op's calls changed, in a few words.

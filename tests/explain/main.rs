@@ -4,6 +4,7 @@
 mod binary;
 mod causes;
 mod command;
+mod engine;
 mod properties;
 #[allow(dead_code, reason = "the tests of scrapes use the rest")]
 #[path = "../scraper/mod.rs"]

@@ -18,6 +18,8 @@
 //! The API is what these pages show. Hidden items, such as events and their totals, serve
 //! inferometer's own crates, which pin this one exactly, and may change in any release.
 
+#[doc(hidden)]
+pub mod breakdown;
 pub mod catalogue;
 #[doc(hidden)]
 pub mod cuda;

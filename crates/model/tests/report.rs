@@ -65,7 +65,7 @@ fn time_per_token_is_self_time_within_steps() {
     let rows = rows.map(|row| (&*row.labels.op, row.seconds_per_token, row.share));
     assert_eq!(
         Vec::from_iter(rows),
-        [("matmul", 0.008, 0.8), ("layer", 0.002, 0.2)]
+        [("matmul", 0.008, 0.64), ("layer", 0.002, 0.16)]
     );
     assert_eq!(report.ops[1].seconds_per_step, Some(0.032));
     assert_eq!(report.ops[0].seconds_per_step, None);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use inferometer_model::breakdown::{Layer, is_request_or_start_up};
 use inferometer_model::report::FedGpu;
 use inferometer_model::{Clock, Gpu, Phase};
 
@@ -22,8 +23,6 @@ const MIN_THROTTLED: f64 = 0.05;
 struct Reading {
     unit: Unit,
     only_stages: bool,
-    /// False where no op carries a phase, as with spans, so that all steps count as one phase.
-    by_phase: bool,
     /// Whether the steps of a process are the sum of those of each of its GPUs.
     steps_per_gpu: bool,
     between_tokens: bool,
@@ -39,14 +38,9 @@ pub(super) fn sides(both: [Measured; 2]) -> Result<[Side; 2], String> {
              widen --window, or have the service record them"
         ));
     }
-    let lacks_phases = |side: &Measured| {
-        let ops = &side.ops.counts;
-        !ops.is_empty() && ops.iter().all(|op| phase(op) == Phase::None)
-    };
     let reading = Reading {
         unit: if has_steps { Unit::Step } else { Unit::Request },
         only_stages: !has_steps && both.iter().any(has_only_request_spans),
-        by_phase: has_steps && !all(lacks_phases),
         steps_per_gpu: has_steps && both.iter().any(|side| Feeds::of(side).has_steps_per_gpu()),
         between_tokens: all(|side| !side.between_tokens.counts.is_empty()),
     };
@@ -107,7 +101,7 @@ fn side(measured: Measured, reading: Reading) -> Side {
             measured.label
         ));
     }
-    Side {
+    let mut side = Side {
         label: measured.label,
         phases,
         requests,
@@ -115,13 +109,17 @@ fn side(measured: Measured, reading: Reading) -> Side {
         sensors,
         host_cpu: measured.host_cpu,
         notes,
-    }
+    };
+    let ops = measured.ops.counts.iter().filter(|op| is_part(op));
+    side.notes
+        .extend(side.note_on_missing_phases(ops.map(phase)));
+    side
 }
 
 fn steps(measured: &Measured, feeds: &Feeds, reading: Reading, wanted: Phase) -> Option<Steps> {
-    let is_in = |series: &&Series| match reading.by_phase {
-        true => phase(series) == wanted,
-        false => wanted == Phase::None,
+    let is_in = |series: &&Series| match reading.unit {
+        Unit::Step => phase(series) == wanted,
+        _ => wanted == Phase::None,
     };
     let units = match reading.unit {
         Unit::Step => &measured.steps,
@@ -138,9 +136,17 @@ fn steps(measured: &Measured, feeds: &Feeds, reading: Reading, wanted: Phase) ->
         &measured.own_seconds,
     ];
     for (part, all) in parts.into_iter().enumerate() {
-        for (id, series) in all.iter().filter(is_in).filter_map(with_id) {
-            ops.entry(id).or_default()[part].add(series, 1.0);
+        for series in all.iter().filter(is_in).filter(|op| is_part(op)) {
+            ops.entry(id(series)).or_default()[part].add(series, 1.0);
         }
+    }
+    let (modules, mut ops): (BTreeMap<_, _>, BTreeMap<_, _>) =
+        (ops.into_iter()).partition(|(id, _)| Layer::of(id.event_type) == Layer::Model);
+    if reading.unit == Unit::Step && wanted == Phase::None {
+        ops.retain(|id, [its_calls, whole, _]| {
+            let is_request = |op| spans_requests(measured, op, time.mean);
+            id.clock == Clock::Device || !calls(its_calls, whole).is_some_and(is_request)
+        });
     }
 
     let mut fed = BTreeMap::new();
@@ -165,7 +171,8 @@ fn steps(measured: &Measured, feeds: &Feeds, reading: Reading, wanted: Phase) ->
     for (&gpu, [its_counts, its_seconds]) in fed.iter().filter(|&(&gpu, _)| is_timed(gpu)) {
         let mut idle = its_seconds.clone();
         let work = (measured.own_seconds.iter())
-            .filter(|op| op.label("clock") == "device" && self::gpu(op) == Some(gpu));
+            .filter(|op| op.label("clock") == "device" && self::gpu(op) == Some(gpu))
+            .filter(|op| Layer::of(id(op).event_type) == Layer::Step);
         // Busy time has no phase, so each phase is taken to overlap as much as the whole does.
         let busy = total_of(&measured.busy, |series| self::gpu(series) == Some(gpu));
         let share = busy.map_or(1.0, |busy| {
@@ -187,26 +194,20 @@ fn steps(measured: &Measured, feeds: &Feeds, reading: Reading, wanted: Phase) ->
     }
 
     let mut ops: BTreeMap<_, _> = (ops.into_iter())
-        .filter_map(|(id, [its_calls, whole, own])| {
+        .filter_map(|(id, sums)| {
             let steps = fed.get(&id.gpu).map_or(&counts, |[counts, _]| counts);
-            let op = Op {
-                calls: calls(&its_calls, &whole)?,
-                own_seconds: own.total(),
-                noise: own.noise_per(steps),
-                ..Op::default()
-            };
-            Some((id, op))
+            Some((id, op(&sums, steps)?))
         })
         .collect();
-    for (id, series) in measured.bytes.iter().filter(is_in).filter_map(with_id) {
-        if let (Some(op), Ok(memory)) = (ops.get_mut(&id), series.label("memory").parse()) {
+    for series in measured.bytes.iter().filter(is_in) {
+        if let (Some(op), Ok(memory)) = (ops.get_mut(&id(series)), series.label("memory").parse()) {
             *op.bytes.entry(memory).or_default() += series.total();
         }
     }
 
     let [sequences, sized] = [&measured.sequences, &measured.sized_steps]
         .map(|all| total_of(all, |series| is_in(&series)).filter(|_| reading.unit == Unit::Step));
-    Some(Steps {
+    let mut steps = Steps {
         unit: reading.unit,
         time,
         mean_batch: sequences
@@ -218,18 +219,48 @@ fn steps(measured: &Measured, feeds: &Feeds, reading: Reading, wanted: Phase) ->
             .filter_map(|(&gpu, [counts, seconds])| Some((gpu, calls(counts, seconds)?)))
             .collect(),
         ..Steps::default()
+    };
+    if reading.unit == Unit::Step {
+        let sampled = Slices::sum(measured.sampled_steps.iter().filter(is_in));
+        let modules = modules.into_iter();
+        let modules = modules.filter_map(|(id, sums)| Some((id, op(&sums, &sampled)?)));
+        steps.set_sampled(sampled.total(), modules.collect());
+    }
+    Some(steps)
+}
+
+/// An op from its calls, their whole time and their own, which are shared among `steps`.
+fn op([its_calls, whole, own]: &[Slices; 3], steps: &Slices) -> Option<Op> {
+    Some(Op {
+        calls: calls(its_calls, whole)?,
+        own_seconds: own.total(),
+        noise: own.noise_per(steps),
+        ..Op::default()
     })
+}
+
+/// Whether `op` is a span around each request: it is called as often, and lasts as long, which is
+/// several steps. The series do not tell the longest step, by which a report would know.
+fn spans_requests(measured: &Measured, op: Calls, step_seconds: f64) -> bool {
+    let [count, seconds] =
+        [&measured.requests.counts, &measured.requests.seconds].map(|all| Slices::sum(all).total());
+    count > 0.0
+        && op.count > WHOLE_REQUEST * count
+        && op.mean > (WHOLE_REQUEST * seconds / count).max(2.0 * step_seconds)
 }
 
 /// Whether there are no ops, or one lasts as long as its request. An engine's spans nest and have no
 /// self time, so their sum means nothing, while its stages say what they can.
 fn has_only_request_spans(measured: &Measured) -> bool {
     let requests = Slices::sum(&measured.requests.seconds).total();
-    let mut ops = measured.own_seconds.iter().filter_map(with_id).peekable();
-    let has_stages = !measured.stages.counts.is_empty();
-    ops.peek().is_none()
-        || has_stages
-            && ops.any(|(id, op)| id.clock == Clock::Host && op.total() > WHOLE_REQUEST * requests)
+    // vLLM's span of a request has no spans within it, so other ops beside it do add up.
+    let is_whole_request = |op: &Series| {
+        id(op).clock == Clock::Host
+            && op.label("op") != "llm_request"
+            && op.total() > WHOLE_REQUEST * requests
+    };
+    let (ops, has_stages) = (&measured.own_seconds, !measured.stages.counts.is_empty());
+    !ops.iter().any(is_part) || has_stages && ops.iter().any(is_whole_request)
 }
 
 fn sensors(measured: &Measured) -> BTreeMap<Gpu, Sensors> {
@@ -267,15 +298,18 @@ fn total_of(all: &[Series], is_wanted: impl Fn(&Series) -> bool) -> Option<f64> 
     wanted.map(Series::total).reduce(|a, b| a + b)
 }
 
-fn with_id(series: &Series) -> Option<(OpId, &Series)> {
-    let id = OpId {
+fn id(series: &Series) -> OpId {
+    OpId {
         name: series.label("op").into(),
         event_type: series.label("event_type").parse().unwrap_or_default(),
         gpu: gpu(series).unwrap_or_default(),
         clock: series.label("clock").parse().unwrap_or_default(),
-    };
-    // vLLM's span of a whole request would always be the op that grew most.
-    (&*id.name != "llm_request").then_some((id, series))
+    }
+}
+
+/// Whether an op can be part of a step, or of a request that stands for one.
+fn is_part(op: &Series) -> bool {
+    phase(op) != Phase::None || !is_request_or_start_up(op.label("op"))
 }
 
 fn phase(series: &Series) -> Phase {

@@ -12,11 +12,9 @@ type Noisy<'a> = (f64, &'a mut Option<f64>);
 
 pub(super) fn level_noise([base, current]: &mut [Side; 2]) {
     for [base, current] in shared(&mut base.phases, &mut current.phases) {
-        let mut later = BTreeMap::from_iter(own_times(current));
-        for (id, time) in own_times(base) {
-            if let Some(later) = later.remove(id) {
-                level([time, later]);
-            }
+        level_ops(base, current);
+        if let (Some(base), Some(current)) = (&mut base.sampled, &mut current.sampled) {
+            level_ops(base, current);
         }
         for gpus in shared(&mut base.gpus, &mut current.gpus) {
             level(gpus.map(|gpu| (gpu.idle, &mut gpu.idle_noise)));
@@ -30,6 +28,15 @@ pub(super) fn level_noise([base, current]: &mut [Side; 2]) {
         (&mut base.requests.duration, &mut current.requests.duration)
     {
         level([base, current].map(mean));
+    }
+}
+
+fn level_ops(base: &mut Steps, current: &mut Steps) {
+    let mut later = BTreeMap::from_iter(own_times(current));
+    for (id, time) in own_times(base) {
+        if let Some(later) = later.remove(id) {
+            level([time, later]);
+        }
     }
 }
 

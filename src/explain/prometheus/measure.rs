@@ -1,5 +1,6 @@
 //! Reads one side's series, slice by slice. The number of queries does not depend on the data.
 
+use inferometer_model::EventType;
 use inferometer_model::catalogue::{self, Metric};
 
 use super::api::{Api, Series};
@@ -29,6 +30,8 @@ pub(super) struct Measured {
     /// By phase: the steps that gave their batch size, and the sum of those sizes.
     pub(super) sized_steps: Vec<Series>,
     pub(super) sequences: Vec<Series>,
+    /// By phase: the steps on which the model's modules were timed.
+    pub(super) sampled_steps: Vec<Series>,
     /// By process.
     pub(super) requests: Timed,
     pub(super) first_tokens: Timed,
@@ -140,6 +143,12 @@ impl Measured {
             measured.ops = read.timed(BY_OP, &OP_DURATION)?;
             measured.own_seconds = read.sum_of(BY_OP, &format!("{own} or {whole}"))?;
             measured.bytes = read.sum(&by_route, Counter::Plain(&TRANSFER))?;
+        }
+        let module = EventType::Module.as_str();
+        if (measured.ops.counts.iter()).any(|op| op.label("event_type") == module) {
+            let sampled = scope.rise(Counter::Plain(&STEPS_SAMPLED), slice);
+            measured.sampled_steps = read.sum_of("by (event_type, phase)", &sampled)?;
+            (measured.sampled_steps).retain(|steps| steps.label("event_type") == module);
         }
         if (measured.ops.counts.iter()).any(|op| op.label("gpu") != "none") {
             let on_gpus = scope.narrowed("gpu", "!=", "none");

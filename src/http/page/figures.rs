@@ -1,17 +1,15 @@
 //! One interval of one service, as the figures that the page shows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use inferometer_model::report::Summary;
-use inferometer_model::{
-    BatchClass, Clock, Counter, EventType, Gpu, Histogram, Latency, Phase, TokenType,
-};
+use inferometer_model::{BatchClass, Clock, Counter, EventType, Gpu, Latency, Phase, TokenType};
 use serde::Serialize;
 
 use super::interval::{Amount, Interval, ratio};
-use crate::store::has_own_workers;
+use super::ops::{self, OpTable};
 
-const MAX_ROWS: usize = 12;
+pub(super) const MAX_ROWS: usize = 12;
 
 #[derive(Serialize)]
 pub(super) struct Figures<'a> {
@@ -26,7 +24,7 @@ pub(super) struct Figures<'a> {
     h2d: Option<Copies>,
     d2h: Option<Copies>,
     /// The phase with the most time in steps comes first.
-    phases: Vec<PhaseTime<'a>>,
+    phases: Vec<PhaseTime>,
     stages: Vec<Stage<'a>>,
 }
 
@@ -38,39 +36,11 @@ struct Copies {
 }
 
 #[derive(Serialize)]
-struct PhaseTime<'a> {
+struct PhaseTime {
     phase: Phase,
     steps: Option<Summary>,
     mean_batch: Option<f64>,
-    /// The device's comes first.
-    clocks: Vec<Breakdown<'a>>,
-}
-
-/// Times and calls are for each step, or for the whole interval in a phase without steps.
-#[derive(Serialize)]
-struct Breakdown<'a> {
-    clock: Clock,
-    gpus: usize,
-    /// Whether the GPUs work for different workers' steps, which makes the times a mean over them.
-    is_mean: bool,
-    ops: Vec<Op<'a>>,
-    rest: Option<Rest>,
-}
-
-#[derive(Serialize)]
-struct Op<'a> {
-    op: &'a str,
-    event_type: EventType,
-    seconds: f64,
-    calls: f64,
-    share: Option<f64>,
-}
-
-#[derive(Serialize)]
-struct Rest {
-    ops: usize,
-    seconds: f64,
-    share: Option<f64>,
+    tables: Vec<OpTable>,
 }
 
 #[derive(Serialize)]
@@ -120,7 +90,7 @@ fn copies(interval: &Interval, direction: EventType) -> Option<Copies> {
     })
 }
 
-fn phases<'a>(interval: &Interval<'a>) -> Vec<PhaseTime<'a>> {
+fn phases(interval: &Interval) -> Vec<PhaseTime> {
     let each = Phase::ALL.iter();
     let mut phases = Vec::from_iter(each.filter_map(|&phase| phase_time(interval, phase)));
     let time = |phase: &PhaseTime| phase.steps.map_or(0.0, |steps| steps.total_seconds);
@@ -128,77 +98,27 @@ fn phases<'a>(interval: &Interval<'a>) -> Vec<PhaseTime<'a>> {
     phases
 }
 
-fn phase_time<'a>(interval: &Interval<'a>, phase: Phase) -> Option<PhaseTime<'a>> {
+fn phase_time(interval: &Interval, phase: Phase) -> Option<PhaseTime> {
     let of_phase = |key: &Latency| matches!(key, Latency::Step(other, _) if *other == phase);
-    let steps = interval.merged(of_phase);
-    // The ops of a step that is still running have nothing to be divided by.
-    let count = steps.as_ref().map_or(1, Histogram::count);
-    if count == 0 {
-        return None;
-    }
+    let steps = match interval.merged(of_phase) {
+        // The ops of a step that is still running have nothing to be divided by.
+        Some(steps) => Some(Summary::of(&steps)?),
+        None => None,
+    };
     let without_size = Latency::Step(phase, BatchClass::Unknown);
     let sized = interval.merged(|key| of_phase(key) && *key != without_size);
     let sequences = interval.counter(&Counter::Sequences(phase));
-    let clocks = [Clock::Device, Clock::Host].into_iter();
-    let clocks = clocks.filter_map(|clock| breakdown(interval, phase, clock, count as f64));
     let time = PhaseTime {
         phase,
-        steps: steps.as_ref().and_then(Summary::of),
+        steps,
         mean_batch: (sequences.zip(sized))
             .and_then(|(sum, sized)| ratio(sum, sized.count() as f64)),
-        clocks: clocks.collect(),
+        tables: match &steps {
+            Some(steps) => ops::per_step(interval, phase, steps),
+            None => ops::totals(interval, phase),
+        },
     };
-    (time.steps.is_some() || !time.clocks.is_empty()).then_some(time)
-}
-
-fn breakdown<'a>(
-    interval: &Interval<'a>,
-    phase: Phase,
-    clock: Clock,
-    steps: f64,
-) -> Option<Breakdown<'a>> {
-    let mut by_name = BTreeMap::<_, (f64, f64)>::new();
-    let mut gpus = BTreeSet::new();
-    for (key, op, sums) in interval.ops() {
-        if key.phase != phase || key.clock != clock || sums.calls == 0.0 {
-            continue;
-        }
-        let (seconds, calls) = by_name.entry((&*key.name, key.event_type)).or_default();
-        *seconds += op.self_time.map_or(sums.seconds, |_| sums.self_seconds) / steps;
-        *calls += sums.calls / steps;
-        gpus.insert(key.device.gpu);
-    }
-    gpus.remove(&Gpu::None);
-    let is_mean = interval.counters().any(|(key, fed)| {
-        matches!(key, Counter::GpuSteps(_, of) if *of == phase)
-            && fed > 0.0
-            && has_own_workers(fed, steps)
-    });
-
-    let whole = by_name.values().map(|(seconds, _)| seconds).sum();
-    let mut ops: Vec<Op> = (by_name.into_iter())
-        .map(|((op, event_type), (seconds, calls))| Op {
-            op,
-            event_type,
-            seconds,
-            calls,
-            share: ratio(seconds, whole),
-        })
-        .collect();
-    ops.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    let rest = ops.split_off(ops.len().min(MAX_ROWS));
-    let seconds = rest.iter().map(|op| op.seconds).sum();
-    (!ops.is_empty()).then(|| Breakdown {
-        clock,
-        gpus: gpus.len(),
-        is_mean,
-        ops,
-        rest: (!rest.is_empty()).then(|| Rest {
-            ops: rest.len(),
-            seconds,
-            share: ratio(seconds, whole),
-        }),
-    })
+    (time.steps.is_some() || !time.tables.is_empty()).then_some(time)
 }
 
 fn stages<'a>(interval: &Interval<'a>) -> Vec<Stage<'a>> {

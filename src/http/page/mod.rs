@@ -6,6 +6,7 @@
 mod figures;
 mod gpus;
 mod interval;
+mod ops;
 #[cfg(test)]
 mod tests;
 mod watch;

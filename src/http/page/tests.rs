@@ -139,30 +139,74 @@ fn time_per_step_keeps_the_clocks_apart_and_gives_the_device_first() {
         scene.send("chat", [op("norm", Clock::Device, 2 * MS)]);
     }
 
-    let clocks = &scene.recent(1)["phases"][0]["clocks"];
-    let gemm = &clocks[0]["ops"][0];
-    assert_eq!(clocks[0]["clock"], "device");
+    let tables = &scene.recent(1)["phases"][0]["tables"];
+    let gemm = &tables[0]["ops"][0];
+    assert_eq!(tables[0]["clock"], "device");
     assert_eq!((&gemm["op"], &gemm["calls"]), (&json!("gemm"), &json!(2.0)));
     assert_near(&gemm["seconds"], 0.006, 1e-9);
-    assert_near(&gemm["share"], 0.75, 1e-9);
-    assert_near(&clocks[1]["ops"][0]["seconds"], 0.001, 1e-9);
+    assert_near(&gemm["share"], 0.3, 1e-9);
+    assert_near(&tables[0]["unattributed"]["seconds"], 0.012, 1e-9);
+    assert_near(&tables[1]["ops"][0]["seconds"], 0.001, 1e-9);
 }
 
 #[test]
-fn time_per_step_is_one_workers_and_says_when_it_is_a_mean() {
-    for (steps, seconds, is_mean) in [(1, 0.012, false), (4, 0.003, true)] {
+fn time_per_step_is_the_mean_gpus_whether_one_worker_drives_them_or_four() {
+    for steps in [1, 4] {
         let mut scene = Scene::new();
         scene.send("chat", vec![step(); steps]);
         for gpu in (0..4).map(Gpu::Index) {
             let mut gemm = op("gemm", Clock::Device, 3 * MS);
             *gemm.device_mut().unwrap() = gpu.into();
             let fed = Event::Count(Counter::GpuSteps(gpu.into(), Phase::Decode), 1);
-            scene.send("chat", [gemm, fed]);
+            let time = Counter::GpuStepNanos(gpu.into(), Phase::Decode);
+            scene.send("chat", [gemm, fed, Event::Count(time, 20_000_000)]);
         }
-        let device = &scene.overall()["phases"][0]["clocks"][0];
-        assert_near(&device["ops"][0]["seconds"], seconds, 1e-9);
-        assert_eq!(device["is_mean"], is_mean);
+        let device = &scene.overall()["phases"][0]["tables"][0];
+        assert_near(&device["ops"][0]["seconds"], 0.003, 1e-9);
+        assert_near(&device["unattributed"]["share"], 0.85, 1e-9);
+        assert_eq!(device["gpus"], 4);
     }
+}
+
+fn on_host(name: &str, event_type: EventType, phase: Phase, time: Duration) -> Event {
+    let mut key = OpKey::new(name, event_type, Gpu::None);
+    let mut call = Call::new(time);
+    (key.phase, call.self_time) = (phase, Some(time));
+    Event::Op(key, call)
+}
+
+#[test]
+fn modules_have_a_table_of_their_own_and_are_divided_by_the_sampled_steps() {
+    let mut scene = Scene::new();
+    for _ in 0..8 {
+        let forward = on_host("forward", EventType::Op, Phase::Decode, 16 * MS);
+        scene.send("chat", [step(), forward]);
+    }
+    let sampled = Event::Count(Counter::SampledSteps(EventType::Module, Phase::Decode), 1);
+    let attn = on_host("attn", EventType::Module, Phase::Decode, 5 * MS);
+    scene.send("chat", [sampled, attn]);
+
+    let tables = &scene.overall()["phases"][0]["tables"];
+    assert_eq!(tables[0]["ops"].as_array().unwrap().len(), 1);
+    assert_near(&tables[0]["unattributed"]["share"], 0.2, 1e-9);
+    assert_eq!(tables[1]["layer"], "model");
+    assert_eq!(tables[1]["sampled_steps"], 1);
+    assert_near(&tables[1]["ops"][0]["seconds"], 0.005, 1e-9);
+    assert_near(&tables[1]["ops"][0]["share"], 0.25, 1e-9);
+}
+
+#[test]
+fn steps_without_a_phase_keep_their_ops_and_get_no_request_or_start_up() {
+    let mut scene = Scene::new();
+    let step = Latency::Step(Phase::None, BatchClass::One);
+    scene.send("chat", [Event::Latency(step, (20 * MS).into())]);
+    for (name, ms) in [("forward", 16), ("llm_request", 19), ("warm_up", 4000)] {
+        scene.send("chat", [on_host(name, EventType::Op, Phase::None, ms * MS)]);
+    }
+
+    let ops = &scene.overall()["phases"][0]["tables"][0]["ops"];
+    assert_eq!(ops.as_array().unwrap().len(), 1);
+    assert_eq!(ops[0]["op"], "forward");
 }
 
 #[test]
@@ -171,7 +215,7 @@ fn ops_without_steps_give_their_total_and_those_of_a_running_step_wait() {
     scene.send("chat", vec![op("gemm", Clock::Host, MS); 5]);
     let phase = &scene.overall()["phases"][0];
     assert_eq!(phase["steps"], Value::Null);
-    assert_near(&phase["clocks"][0]["ops"][0]["seconds"], 0.005, 1e-9);
+    assert_near(&phase["tables"][0]["ops"][0]["seconds"], 0.005, 1e-9);
 
     let mut scene = Scene::new();
     scene.send("chat", [step()]);
@@ -200,9 +244,11 @@ fn five_thousand_ops_give_a_small_answer_that_still_adds_up() {
 
     let answer = scene.ask(0, None);
     assert!(answer.to_string().len() < 4000);
-    let rest = &answer["service"]["overall"]["phases"][0]["clocks"][0]["rest"];
-    assert_eq!(rest["ops"], 4988);
-    assert_near(&rest["seconds"], 4.988, 1e-9);
+    let table = &answer["service"]["overall"]["phases"][0]["tables"][0];
+    assert_eq!(table["others"]["ops"], 4988);
+    assert_near(&table["others"]["seconds"], 4.988, 1e-9);
+    assert_near(&table["overlap"]["seconds"], 4.98, 1e-9);
+    assert_eq!(table["unattributed"], Value::Null);
 }
 
 #[test]

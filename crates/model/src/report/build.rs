@@ -4,8 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    FORMAT_VERSION, FedGpu, GpuRow, HostCpuUse, InSteps, OpLabels, OpRow, Report, StageRow,
-    StepRow, Summary, Throughput, TokenRow, TransferRow,
+    FORMAT_VERSION, FedGpu, GpuRow, HostCpuUse, InSteps, Layer, Lengths, MeanShape, OpLabels,
+    OpRow, Report, Scheduler, StageRow, StepRow, Summary, Throughput, TransferRow,
 };
 use crate::{
     BatchClass, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Histogram, Latency, OpKey,
@@ -48,7 +48,7 @@ impl Report {
         let elapsed_seconds = elapsed.map(|elapsed| elapsed.as_secs_f64());
         let steps = steps(totals);
         let ops = ops(totals, in_steps, &steps);
-        Self {
+        let mut report = Self {
             version: FORMAT_VERSION,
             elapsed_seconds,
             throughput: throughput(totals, elapsed_seconds),
@@ -57,7 +57,9 @@ impl Report {
             time_per_output_token: summary(totals, |key| matches!(key, Latency::PerOutputToken(_))),
             request_duration: summary(totals, |key| matches!(key, Latency::Request(..))),
             stages: stages(totals),
-            time_per_token: time_per_token(totals, &steps, &ops),
+            prompt_length: Lengths::of(totals, TokenType::Input),
+            reply_length: Lengths::of(totals, TokenType::Output),
+            scheduler: Scheduler::of(totals),
             transfers: transfers(totals),
             gpus: gpus(totals),
             host_cpu: HostCpuUse::of(totals),
@@ -66,7 +68,10 @@ impl Report {
             steps,
             ops,
             ..Self::default()
-        }
+        };
+        report.time_per_step = report.step_breakdowns();
+        report.time_per_token = report.token_rows();
+        report
     }
 }
 
@@ -160,6 +165,8 @@ fn steps(totals: &Totals) -> Vec<StepRow> {
         Some(StepRow {
             phase,
             mean_batch: sequences.and_then(|sequences| ratio(sequences as f64, sized as f64)),
+            mean_shape: MeanShape::of(totals, phase),
+            sampled_steps: counter(totals, Counter::SampledSteps(EventType::Module, phase)),
             gpus: FedGpu::all(totals, phase, duration.count),
             duration,
         })
@@ -188,30 +195,41 @@ fn stages(totals: &Totals) -> Vec<StageRow> {
 }
 
 fn ops(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpRow> {
+    let phases = Vec::from_iter(steps.iter().map(|row| (row, row.steps())));
     let row = |(key, op): (&OpKey, &OpTotals)| {
         let within = match in_steps {
             Some(in_steps) => in_steps.ops.get(key),
             None => Some(op),
         };
-        let steps = steps.iter().find(|steps| steps.phase == key.phase);
+        let steps = phases.iter().find(|(row, _)| row.phase == key.phase);
         let within = within.and_then(InSteps::of).zip(steps);
-        // Live data cannot tell a step without a phase from no step.
-        let is_certain = in_steps.is_some() || key.phase != Phase::None;
-        Some(OpRow {
+        let mut row = OpRow {
             labels: key.into(),
             phase: key.phase,
             duration: Summary::of(&op.durations)?,
             self_seconds: op.self_time.map(|time| time.as_secs_f64()),
-            in_steps: within.filter(|_| is_certain).map(|(calls, _)| calls),
-            seconds_per_step: within.and_then(|(calls, steps)| {
-                ratio(calls.own_seconds(), steps.count_for(&key.device) as f64)
-            }),
+            in_steps: within.map(|(calls, _)| calls),
+            seconds_per_step: None,
             errors: op.errors,
             launch: op.launch,
             launches: Vec::new(),
             full_names: Vec::new(),
             launched_by: Vec::new(),
-        })
+        };
+        row.seconds_per_step = within.and_then(|(calls, (of_phase, steps))| {
+            let count = steps.count_for(&row.work())?;
+            // A row is of one device, where the breakdown takes all that share an index as one.
+            let count = match Layer::of(key.event_type) {
+                Layer::Step => of_phase.count_for(&key.device) as f64,
+                Layer::Model => count,
+            };
+            ratio(calls.own_seconds(), count)
+        });
+        // Live data cannot tell a step without a phase from no step.
+        if in_steps.is_none() && key.phase == Phase::None {
+            row.in_steps = None;
+        }
+        Some(row)
     };
     let mut rows: Vec<OpRow> = totals.ops.iter().filter_map(row).collect();
     rows.sort_by(|a, b| b.own_seconds().total_cmp(&a.own_seconds()));
@@ -247,33 +265,6 @@ fn device_ops(totals: &Totals) -> impl Iterator<Item = (&OpKey, &OpTotals)> {
         .ops
         .iter()
         .filter(|(key, _)| key.clock == Clock::Device)
-}
-
-fn time_per_token(totals: &Totals, steps: &[StepRow], ops: &[OpRow]) -> Vec<TokenRow> {
-    let Some(tokens @ 1..) = counter(totals, Counter::Tokens(TokenType::Output)) else {
-        return Vec::new();
-    };
-    let mut by_op = BTreeMap::<&OpLabels, f64>::new();
-    let mut by_clock = BTreeMap::<Clock, f64>::new();
-    for op in ops
-        .iter()
-        .filter(|op| steps.is_empty() || op.seconds_per_step.is_some())
-    {
-        let seconds = op
-            .in_steps
-            .map_or(op.own_seconds(), |calls| calls.own_seconds());
-        *by_op.entry(&op.labels).or_default() += seconds;
-        *by_clock.entry(op.labels.clock).or_default() += seconds;
-    }
-    let mut rows: Vec<TokenRow> = (by_op.into_iter())
-        .map(|(labels, seconds)| TokenRow {
-            labels: labels.clone(),
-            seconds_per_token: seconds / tokens as f64,
-            share: ratio(seconds, by_clock[&labels.clock]).unwrap_or_default(),
-        })
-        .collect();
-    rows.sort_by(|a, b| b.seconds_per_token.total_cmp(&a.seconds_per_token));
-    rows
 }
 
 fn transfers(totals: &Totals) -> Vec<TransferRow> {

@@ -6,6 +6,8 @@ mod build;
 mod fed;
 mod host_cpu;
 mod hotspots;
+mod load;
+mod per_step;
 mod print;
 mod recorded;
 #[doc(hidden)]
@@ -15,10 +17,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::breakdown::{Breakdown, Layer, Part, Rest};
 use crate::{Clock, Device, EventType, Identity, Launch, Name, Phase, Route};
 pub use fed::FedGpu;
 pub use host_cpu::{CpuEventRow, HostCpuUse};
 pub use hotspots::{HotspotRow, Hotspots};
+pub use load::{Lengths, MeanShape, Scheduler};
 pub use recorded::{CounterRow, GpuSteps, LaunchRow, OriginRow};
 
 /// The version of the JSON. Fields may be added within a version, and none changes its meaning.
@@ -76,8 +80,20 @@ pub struct Report {
     /// Whole requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_duration: Option<Summary>,
+    /// The lengths of prompts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_length: Option<Lengths>,
+    /// The lengths of replies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply_length: Option<Lengths>,
+    /// The engine's queue, caches and speculation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduler: Option<Scheduler>,
     /// Steps, by phase.
     pub steps: Vec<StepRow>,
+    /// The mean step of each phase, split once for each clock and layer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub time_per_step: Vec<Breakdown>,
     /// Stages, longest first.
     pub stages: Vec<StageRow>,
     /// Ops, by [`OpRow::own_seconds`], longest first.
@@ -85,7 +101,7 @@ pub struct Report {
     /// Where several GPUs worked, their ops again with all GPUs taken together.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ops_across_gpus: Vec<OpRow>,
-    /// What each op adds to a generated token, largest first.
+    /// What each op in a step adds to a generated token, largest first.
     pub time_per_token: Vec<TokenRow>,
     /// Transfers, by bytes, largest first.
     pub transfers: Vec<TransferRow>,
@@ -156,6 +172,12 @@ pub struct StepRow {
     /// The mean batch size of the steps that told theirs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_batch: Option<f64>,
+    /// The mean shape of the steps that told theirs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_shape: Option<MeanShape>,
+    /// The number of those on which the model's modules were timed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled_steps: Option<u64>,
     /// Their durations.
     #[serde(flatten)]
     pub duration: Summary,
@@ -211,7 +233,7 @@ pub struct OpRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_steps: Option<InSteps>,
     /// Its own time within steps, for each step of its phase. Work on a GPU counts only the steps
-    /// that fed it.
+    /// that fed it, and a module only those that were sampled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_per_step: Option<f64>,
     /// Calls that failed, if the result of any is known.
@@ -264,9 +286,9 @@ pub struct TokenRow {
     /// Which op.
     #[serde(flatten)]
     pub labels: OpLabels,
-    /// Its own time within steps, or all of it if no step was marked, for each generated token.
+    /// Its own time within steps, for each generated token.
     pub seconds_per_token: f64,
-    /// Its part of that time among the ops on the same clock, from 0 to 1.
+    /// Its share of the time of all steps, where 1 is the whole.
     pub share: f64,
 }
 

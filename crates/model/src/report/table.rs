@@ -25,6 +25,7 @@ pub struct Table {
     header: Vec<String>,
     text_columns: usize,
     rows: Vec<Vec<String>>,
+    ending: Vec<Vec<String>>,
     dispensable: &'static [&'static str],
 }
 
@@ -43,6 +44,7 @@ impl Table {
                 .collect(),
             text_columns: text.len(),
             rows: rows.collect(),
+            ending: Vec::new(),
             dispensable: &[],
         }
     }
@@ -53,6 +55,16 @@ impl Table {
             dispensable,
             ..self
         }
+    }
+
+    /// The same table with last rows, such as a sum, which are shown however many others are.
+    pub fn ending(self, ending: Vec<Vec<String>>) -> Self {
+        Self { ending, ..self }
+    }
+
+    /// The most rows that a table shows in `f`, apart from its ending.
+    pub fn most_rows(f: &fmt::Formatter<'_>) -> usize {
+        f.precision().unwrap_or(DEFAULT_ROWS)
     }
 
     /// The index and width of each column that is shown. The first of `lines` is the header.
@@ -90,11 +102,12 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.rows.len().min(f.precision().unwrap_or(DEFAULT_ROWS));
-        if shown == 0 {
+        let shown = self.rows.len().min(Self::most_rows(f));
+        if shown == 0 && self.ending.is_empty() {
             return Ok(());
         }
         let mut lines: Vec<Vec<String>> = ([&self.header].into_iter().chain(&self.rows[..shown]))
+            .chain(&self.ending)
             .map(|line| line.iter().map(|cell| printable(cell)).collect())
             .collect();
         let columns = self.layout(&lines, f.width().unwrap_or(DEFAULT_WIDTH));

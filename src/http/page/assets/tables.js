@@ -49,7 +49,7 @@ const period = (figures) =>
     ? "Since the start"
     : `Last ${Math.max(1, Math.round(figures.seconds))} s`;
 
-const picked = { phases: null, clocks: null };
+const picked = { phases: null, views: null };
 let redrawOps;
 
 // Buttons for `values`. Returns the one in force.
@@ -70,11 +70,16 @@ for (const id of Object.keys(picked)) {
   });
 }
 
+function viewOf({ layer, clock }) {
+  if (layer === "step") return `${clock} time`;
+  return clock === "host" ? "inside the model" : "inside the model, device time";
+}
+
 export function showOps(service) {
   redrawOps = () => showOps(service);
   const all = service?.overall.phases ?? [];
   if (all.length === 0) return fill("ops", null, [], []);
-  const isDetailed = ({ steps, clocks }) => steps || clocks[0].clock === "device";
+  const isDetailed = ({ steps, tables }) => steps || tables[0].clock === "device";
   document.getElementById("more").hidden = all.some(isDetailed);
 
   const names = PHASES.filter((name) => all.some(({ phase }) => phase === name));
@@ -82,15 +87,15 @@ export function showOps(service) {
     value === "none" ? "no phase" : value,
   );
   const ofPhase = (figures) => figures?.phases.find((other) => other.phase === phase);
-  const figures = ofPhase(service.recent) ? service.recent : service.overall;
-  const { steps, mean_batch, clocks } = ofPhase(figures);
-  const clock = choice(
-    "clocks",
-    clocks.map((each) => each.clock),
-    clocks[0]?.clock,
-    (value) => `${value} time`,
-  );
-  const { ops = [], rest, gpus, is_mean } = clocks.find((each) => each.clock === clock) ?? {};
+  const views = ofPhase(service.overall).tables.map(viewOf);
+  const view = choice("views", views, views[0], (value) => value);
+  // Modules are timed on few steps, so the recent ones may have no sample.
+  const ofView = (figures) => ofPhase(figures)?.tables.find((each) => viewOf(each) === view);
+  const isRecent = view ? ofView(service.recent) : ofPhase(service.recent);
+  const figures = isRecent ? service.recent : service.overall;
+  const { steps, mean_batch } = ofPhase(figures);
+  const table = ofView(figures) ?? {};
+  const { ops = [], others, unattributed, overlap, layer, clock, gpus, sampled_steps } = table;
 
   update(document.querySelector("#ops h2"), steps ? "Time per step by op" : "Time by op");
   const note = joined(
@@ -99,19 +104,25 @@ export function showOps(service) {
     steps &&
       `mean ${seconds(steps.mean_seconds)}, p99 ${seconds(steps.p99_seconds)}${clock === "device" ? " on the host" : ""}`,
     mean_batch != null && `batch ${number(mean_batch)}`,
-    gpus > 1 && (is_mean ? `mean of the workers on ${gpus} GPUs` : `${gpus} GPUs together`),
+    sampled_steps != null && `modules timed on ${counted(sampled_steps, "step")}`,
+    gpus > 1 && (steps ? `mean of ${gpus} GPUs` : `${gpus} GPUs together`),
+    overlap &&
+      `the rows exceed the step by ${seconds(overlap.seconds)}, as ${layer === "model" ? "the sampled steps took longer" : "they overlap"}`,
   );
-  const rows = rest ? [...ops, rest] : ops;
+  const rows = [...ops, others, unattributed].filter(Boolean);
   const longest = Math.max(...rows.map((row) => row.seconds));
-  const label = (row) =>
-    row === rest
-      ? element("span", { className: "note" }, counted(rest.ops, "other op"))
-      : name(row.op, row.event_type !== "op" && row.event_type);
+  const remark = (words) => element("span", { className: "note" }, words);
+  const label = (row) => {
+    if (row === others) return remark(counted(others.ops, "other op"));
+    if (row === unattributed)
+      return remark(layer === "model" ? "outside the modules" : "not attributed");
+    return name(row.op, !["op", "module"].includes(row.event_type) && row.event_type);
+  };
   fill("ops", note, rows, [
     ["Op", label, "name"],
     ["", (row) => bar(longest > 0 ? row.seconds / longest : null), "bars wide"],
     [steps ? "Per step" : "Time", (row) => seconds(row.seconds)],
-    ["Share", (row) => percent(row.share)],
+    [steps ? "Of the step" : "Share", (row) => percent(row.share)],
     ["Calls", (row) => number(row.calls), "wide"],
   ]);
 }

@@ -1,7 +1,9 @@
 //! A report as text for a terminal, with what matters most at the top.
 
+mod breakdown;
 mod devices;
 mod hotspots;
+mod load;
 mod ops;
 
 use std::fmt::{self, Display};
@@ -23,13 +25,17 @@ impl Display for Report {
         self.gpus().fmt(f)?;
         self.latencies().fmt(f)?;
         self.stages().fmt(f)?;
+        self.lengths().fmt(f)?;
+        self.shapes().fmt(f)?;
         paragraphs(&self.remarks(), f)?;
 
-        let mut tables = vec![self.ops(Clock::Device), self.transfers(), self.origins()];
-        tables.extend(self.time_per_step(Clock::Device));
-        tables.extend([self.gpus_in_steps(), self.ops(Clock::Host)]);
-        tables.extend(self.time_per_step(Clock::Host));
-        tables.extend([self.time_per_token(), self.launches(), self.counters()]);
+        self.gpu_time().fmt(f)?;
+        self.transfers().fmt(f)?;
+        self.origins().fmt(f)?;
+        self.print_breakdowns(f)?;
+        let mut tables = vec![self.gpus_in_steps()];
+        tables.extend(self.host_time());
+        tables.extend([self.launches(), self.counters()]);
         tables.extend(self.host_cpu_tables());
         tables.extend([self.errors(), self.dropped()]);
         tables.iter().try_for_each(|table| table.fmt(f))?;
@@ -86,6 +92,7 @@ impl Report {
                 .map(|rate| format!("{rate:.1} tokens/s"));
             Vec::from_iter(counts.into_iter().flatten().chain(rate)).join(", ")
         }));
+        lines.extend(self.scheduler_lines());
         lines
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{SPARE_STATISTICS, STATISTICS, number, phase, share, statistics, step};
+use super::{SPARE_STATISTICS, STATISTICS, number, phase, share, statistics};
 use crate::Clock;
-use crate::report::table::{Table, or_blank, percent, seconds};
-use crate::report::{OpRow, Report, StepRow};
+use crate::report::table::{Table, or_blank, seconds};
+use crate::report::{Layer, OpRow, Report};
 
 impl Report {
     /// The two clocks are ranked apart, since the host's waits would drown the kernels.
@@ -19,85 +19,67 @@ impl Report {
         ops.iter().filter(move |row| row.labels.clock == clock)
     }
 
-    pub(super) fn ops(&self, clock: Clock) -> Table {
-        let whole = self.ops_on(clock).filter_map(|row| row.self_seconds).sum();
-        let rows = self.ops_on(clock).map(|row| {
+    pub(super) fn gpu_time(&self) -> Table {
+        let title = match self.ops_across_gpus.is_empty() {
+            true => "GPU time",
+            false => "GPU time, all GPUs",
+        };
+        let ops = self.ops_on(Clock::Device).filter(|row| !is_module(row));
+        self.ranking(title, ops, true)
+    }
+
+    /// The totals of the host's ops. Where there are steps, an op's share is of the step, and so is
+    /// not given here. Modules are listed only if the number of their sampled steps is not known.
+    pub(super) fn host_time(&self) -> [Table; 3] {
+        let has_steps = !self.steps.is_empty();
+        let ops = self.ops_on(Clock::Host).filter(|row| !is_module(row));
+        let is_outside = |row: &&OpRow| has_steps && row.seconds_per_step.is_none();
+        let modules =
+            (self.ops.iter()).filter(|row| is_module(row) && row.seconds_per_step.is_none());
+        [
+            self.ranking(
+                "Host time",
+                ops.clone().filter(|row| !is_outside(row)),
+                !has_steps,
+            ),
+            self.ranking("Host time outside steps", ops.filter(is_outside), false),
+            self.ranking("Inside the model", modules, false),
+        ]
+    }
+
+    fn ranking<'a>(
+        &self,
+        title: &str,
+        ops: impl Iterator<Item = &'a OpRow> + Clone,
+        with_shares: bool,
+    ) -> Table {
+        let whole = ops.clone().filter_map(|row| row.self_seconds).sum();
+        let rows = ops.clone().map(|row| {
             let own = row.own_seconds();
             let total = row.duration.total_seconds;
             // The total is news only where it is not the self time.
             let differs = row.self_seconds.is_none() || seconds(total) != seconds(own);
             let cells = vec![
                 phase(row.phase),
-                or_blank(row.self_seconds, |own| share(own, whole)),
+                or_blank(row.self_seconds.filter(|_| with_shares), |own| {
+                    share(own, whole)
+                }),
                 or_blank(row.self_seconds, seconds),
-                or_blank((differs || clock == Clock::Host).then_some(total), seconds),
+                or_blank(
+                    (differs || row.labels.clock == Clock::Host).then_some(total),
+                    seconds,
+                ),
                 row.duration.count.to_string(),
             ];
             [self.labels(&row.labels), cells, statistics(&row.duration)].concat()
         });
-        let title = match clock {
-            Clock::Host => "Host time",
-            Clock::Device if self.ops_across_gpus.is_empty() => "GPU time",
-            Clock::Device => "GPU time, all GPUs",
-        };
         let numbers = [&["share", "self", "total", "count"][..], &STATISTICS].concat();
         let table = Table::new(&[title, "type", "on", "phase"], &numbers, rows);
-        if self.ops_on(clock).all(|row| row.self_seconds.is_some()) {
+        if ops.clone().all(|row| row.self_seconds.is_some()) {
             table.sparing(SPARE_STATISTICS)
         } else {
             table.sparing(&SPARE_STATISTICS[1..])
         }
-    }
-
-    /// A table for each phase. Where tokens were counted, the time per token takes their place.
-    pub(super) fn time_per_step(&self, clock: Clock) -> Vec<Table> {
-        let table = |steps: &StepRow| {
-            let of_phase = self.ops_on(clock).filter(|row| row.phase == steps.phase);
-            let mut rows =
-                Vec::from_iter(of_phase.filter_map(|row| Some((row, row.seconds_per_step?))));
-            rows.sort_by(|(_, a), (_, b)| b.total_cmp(a));
-            let whole = rows.iter().map(|(_, time)| time).sum();
-            let rows = rows.into_iter().map(|(row, time)| {
-                let calls = row
-                    .in_steps
-                    .filter(|calls| calls.own_seconds() > 0.0)
-                    .map(|calls| {
-                        format!(
-                            "{:.1}",
-                            calls.duration.count as f64 * time / calls.own_seconds()
-                        )
-                    });
-                let calls = or_blank(calls, |calls| calls.trim_end_matches(".0").into());
-                let cells = vec![share(time, whole), seconds(time), calls];
-                [self.labels(&row.labels), cells].concat()
-            });
-            let side = if clock == Clock::Host { "Host" } else { "GPU" };
-            let title = format!("{side} time per {}", step(steps.phase));
-            Table::new(&[&title, "type", "on"], &["share", "self", "calls"], rows)
-                .sparing(&["type"])
-        };
-        self.steps
-            .iter()
-            .filter(|_| self.time_per_token.is_empty())
-            .map(table)
-            .collect()
-    }
-
-    pub(super) fn time_per_token(&self) -> Table {
-        let rows = self.time_per_token.iter().map(|row| {
-            let cells = vec![
-                row.labels.clock.to_string(),
-                percent(row.share),
-                seconds(row.seconds_per_token),
-            ];
-            [self.labels(&row.labels), cells].concat()
-        });
-        Table::new(
-            &["Time per token", "type", "on", "clock"],
-            &["share", "time"],
-            rows,
-        )
-        .sparing(&["type"])
     }
 
     pub(super) fn origins(&self) -> Table {
@@ -155,4 +137,8 @@ impl Report {
             rows,
         )
     }
+}
+
+fn is_module(row: &OpRow) -> bool {
+    Layer::of(row.labels.event_type) == Layer::Model
 }
