@@ -242,7 +242,11 @@ fn each_clock_fills_the_step_by_itself_and_gpus_are_a_mean() {
         calls(2, op("forward"), Phase::Decode, 45),
         calls(2, kernel("gemm", 0), Phase::Decode, 30),
         calls(2, kernel("gemm", 1), Phase::Decode, 40),
+        count(Counter::Tokens(TokenType::Output), 4),
     ]);
+    let per_token = table(&report.to_string(), "GPU time per token");
+    assert_eq!(per_token[1], "gemm kernel 70.0% 17.5 ms 0.5");
+    assert_eq!(per_token[4], "- This is the mean of 2 GPUs.");
     let [device, host] = &report.time_per_step[..] else {
         panic!("{report}");
     };

@@ -85,7 +85,7 @@ impl Report {
             ..Steps::default()
         };
         let of_steps = by_phase.iter().filter(|of| of.layer == Layer::Step);
-        steps.break_down(of_steps.flat_map(|of| {
+        let mut breakdowns = steps.break_down(of_steps.clone().flat_map(|of| {
             of.parts.iter().map(|part| Work {
                 op: &part.op,
                 event_type: part.event_type,
@@ -96,7 +96,12 @@ impl Report {
                 seconds: part.seconds * of.steps as f64,
                 has_self_time: true,
             })
-        }))
+        }));
+        // Each phase's parts are a mean over its GPUs already.
+        for of_token in breakdowns.iter_mut().filter(|of| of.gpus.is_some()) {
+            of_token.gpus = of_steps.clone().filter_map(|of| of.gpus).max();
+        }
+        breakdowns
     }
 
     /// Modules are left out, since their time is of a sample of steps and within other ops.
