@@ -116,6 +116,42 @@ class History:
                 totals[f"{name}_duration_seconds_sum{labels}"] += 50 * seconds
             self._samples += [(series, total, age) for series, total in totals.items()]
 
+    def add_engine(
+        self, service: str, seconds: Callable[[int], Mapping[str, float]], phase: str = "decode"
+    ) -> None:
+        """What an engine's plugin leaves, with spans beside it. `seconds` are those of a step."""
+        totals: dict[tuple[str, str], float] = defaultdict(float)
+        steps, sampled, requests = 320, 20, 10
+
+        def observe(histogram: str, labels: str, count: int, each: float) -> None:
+            totals[f"{histogram}_duration_seconds_count", labels] += count
+            totals[f"{histogram}_duration_seconds_sum", labels] += count * each
+
+        def op(name: str, event_type: str, of_phase: str, count: int, each: float) -> None:
+            labels = f'op="{name}",event_type="{event_type}",phase="{of_phase}"'
+            observe("inferometer_op", f',{labels},gpu="none",clock="host"', count, each)
+
+        for age in range(HOUR, -1, -SCRAPE_SECONDS):
+            times = {
+                name: each * self._random.gauss(1, 0.02) for name, each in seconds(age).items()
+            }
+            forward = times["down_proj"] + times["attn"]
+            step = forward + times["output"] + times["rest"]
+            observe("inferometer_step", f',phase="{phase}",batch="1"', steps, step)
+            op("forward", "op", phase, steps, forward)
+            op("output", "op", phase, steps, times["output"])
+            modules = f',event_type="module",phase="{phase}"'
+            totals["inferometer_steps_sampled_total", modules] += sampled
+            for module in ("down_proj", "attn"):
+                op(module, "module", phase, sampled, times[module])
+            request = step * steps / requests
+            observe("gen_ai_server_request", "", requests, request)
+            for span in ("llm_request", "chat my-model"):
+                op(span, "op", "none", requests, request)
+            op("Load model", "op", "none", int(age == 120), 7)
+            for (name, own), total in totals.items():
+                self._samples.append((f'{name}{{service_name="{service}"{own}}}', total, age))
+
     def add_gauge(self, series: str, value: Callable[[int], float]) -> None:
         self._samples += [(series, value(age), age) for age in range(HOUR, -1, -SCRAPE_SECONDS)]
 

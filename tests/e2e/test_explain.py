@@ -47,6 +47,12 @@ def slower(since, op="rms_norm", seconds=0.002, gpus=range(8)):
     return lambda age, gpu: {op: seconds} if age < since and gpu in gpus else {}
 
 
+def engine(part):
+    """The seconds of a step, in which `part` has lately taken 20 ms more."""
+    usual = {"down_proj": 0.02, "attn": 0.015, "output": 0.004, "rest": 0.005}
+    return lambda age: usual | {part: usual[part] + (0.02 if age < 420 else 0)}
+
+
 @pytest.fixture(scope="module")
 def history():
     history = History(int(time.time()))
@@ -88,6 +94,9 @@ def history():
     history.add_gauge(card.format("hot-3", "thermal"), lambda age: int(age < 420))
     history.add_gauge(card.format("another-node", "power_brake"), lambda age: int(age < 420))
     history.add_requests("spans", lambda age: {"queue": 0.9 if age < 420 else 0.1, "decode": 2})
+    history.add_engine("slow-module", engine("down_proj"))
+    history.add_engine("slow-rest", engine("rest"))
+    history.add_engine("no-phases", engine("down_proj"), phase="none")
     history.add_gauge(
         'inferometer:token_latency:baseline_end{service_name="long-slow"}',
         lambda age: history.end - max(age + 600, 3000),
@@ -169,6 +178,22 @@ def test_two_versions_are_compared_side_by_side_or_one_after_the_other(ask, serv
 
 def test_with_only_request_spans_the_stage_is_named(ask):
     assert causes(ask("spans")) == [("queue", about(0.8))]
+
+
+@pytest.mark.parametrize("service", ["slow-module", "no-phases"])
+def test_a_module_is_per_sampled_step_and_no_request_is_part_of_a_step(ask, service):
+    explanation = ask(service)
+    assert "because the module `down_proj` takes" in explanation["verdict"]
+    assert explanation["modules"][0]["change_seconds_per_step"] == about(0.02)
+    assert causes(explanation) == [("forward", about(0.02))]
+    assert {part["op"] for part in explanation["parts"]} == {"forward", "output"}
+
+
+def test_a_change_in_no_part_is_said_to_be_there(ask):
+    explanation = ask("slow-rest", "--phase=decode")
+    assert "mostly in the time that was not attributed" in explanation["verdict"]
+    rests = [explanation["rest"][side]["unattributed_seconds"] for side in ("base", "current")]
+    assert rests == [about(0.005), about(0.025)]
 
 
 def test_a_matcher_narrows_both_sides(ask):

@@ -147,6 +147,48 @@ def test_the_keyboard_chooses_the_clock_and_the_service(page, serve):
     expect(cells(page, "ops").first).to_have_text("other")
 
 
+def test_the_parts_of_a_step_and_the_rest_sum_to_it_without_the_request(page, serve):
+    step = op("step", 50 * MS, decode_sequences=2)
+    forward = op("forward", 40 * MS, phase="decode")
+    kernel = op("gemm", 60 * MS, phase="decode", gpu=0, clock="device")
+    send(serve, "chat", step, forward, kernel, vllm_request())
+    open_live(page, serve)
+    expect(cells(page, "ops")).to_have_text(["gemm", "60 ms", "120%", "1"])
+    expect(page.locator("#ops")).to_contain_text("the rows exceed the step by 10 ms")
+
+    page.get_by_role("button", name="host time").click()
+    expect(cells(page, "ops")).to_have_text(
+        ["forward", "40 ms", "80%", "1", "not attributed", "10 ms", "20%", "\N{EN DASH}"]
+    )
+
+
+def test_modules_are_a_view_of_their_own_though_no_recent_step_was_sampled(page, serve):
+    def with_modules(route: Route) -> None:
+        """Spans cannot count sampled steps, so this adds what a plugin's modules would."""
+        answer = route.fetch().json()
+        tables = answer["service"]["overall"]["phases"][0]["tables"]
+        attn = {"op": "attn", "event_type": "module", "seconds": 0.03, "calls": 4, "share": 0.6}
+        rest = {"seconds": 0.02, "share": 0.4}
+        model = {"layer": "model", "sampled_steps": 2, "ops": [attn], "unattributed": rest}
+        tables.append(tables[0] | model)
+        route.fulfill(json=answer)
+
+    work = [op("step", 50 * MS, decode_sequences=2), op("forward", 40 * MS, phase="decode")]
+    send(serve, "chat", *work)
+    page.route("**/live/data*", with_modules)
+    open_live(page, serve)
+    send(serve, "chat", *work)
+    expect(page.locator("#ops")).to_contain_text("Last ")
+
+    page.get_by_role("button", name="inside the model").click()
+    expect(cells(page, "ops")).to_have_text(
+        ["attn", "30 ms", "60%", "4", "outside the modules", "20 ms", "40%", "\N{EN DASH}"]
+    )
+    expect(page.locator("#ops")).to_contain_text(re.compile("Since the start.*timed on 2 steps"))
+    set_hidden(page, True)
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_names_stay_text_and_fit_a_phone(page, serve):
     step = {"id": "ab" * 16, "service": MARKUP, "phase": "decode", "top_op": MARKUP}
     times = {"start_unix_seconds": 1.0, "duration_seconds": 0.4, "usual_seconds": 0.02}
