@@ -3,6 +3,8 @@
 That needs no accelerator, so any release runs here, and with asynchronous scheduling too.
 """
 
+# ruff: noqa: ANN401
+
 import itertools
 import json
 import os

@@ -55,6 +55,24 @@ typedef struct {
   uint64_t id;
 } inferometer_step_t;
 
+// The sequences and tokens of a step. Leave at 0 what does not apply.
+typedef struct {
+  // The sequences that read their prompt.
+  uint32_t prefill_sequences;
+  // The tokens that are computed for them in this step.
+  uint32_t prefill_tokens;
+  // The tokens that they had before it.
+  uint32_t prefill_context;
+  // The sequences that generate.
+  uint32_t decode_sequences;
+  // The tokens that they had before this step, summed over them.
+  uint32_t decode_context;
+  // Under speculative decoding, the positions that are computed for them, drafts included.
+  uint32_t decode_positions;
+  // Under speculative decoding, the tokens that they emitted.
+  uint32_t decode_tokens;
+} inferometer_shape_t;
+
 // What requests ask for and who serves them. It is valid for the life of the process, and in
 // forked children.
 typedef struct {
@@ -91,6 +109,8 @@ typedef struct {
 #define INFEROMETER_EVENT_SYNC 11
 
 #define INFEROMETER_EVENT_API 12
+
+#define INFEROMETER_EVENT_MODULE 14
 
 #define INFEROMETER_PHASE_NONE 0
 
@@ -210,8 +230,14 @@ inferometer_step_t inferometer_step_begin_detached(inferometer_phase_t phase, ui
 // Ends a step, and counts it.
 void inferometer_step_end(inferometer_step_t step);
 
+// Ends a step, and counts it with its shape.
+void inferometer_step_end_shaped(inferometer_step_t step, inferometer_shape_t shape);
+
 // Counts a step that was timed elsewhere, and has just ended.
 void inferometer_record_step(inferometer_phase_t phase, uint32_t batch_size, uint64_t nanos);
+
+// The same for a step of `shape`, which gives its phase and batch size.
+void inferometer_record_shaped_step(inferometer_shape_t shape, uint64_t nanos);
 
 // Finds or registers a kind of request, such as "chat" from "my-engine". A null or empty name is
 // left out. This takes a lock, so keep the result.

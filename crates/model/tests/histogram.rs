@@ -78,7 +78,7 @@ proptest! {
         layout in select(LAYOUTS),
         values in vec(nanos(), 0..200),
     ) {
-        let per_octave = if layout == Layout::Op { 8.0 } else { 16.0 };
+        let per_octave = if matches!(layout, Layout::Op | Layout::Length) { 8.0 } else { 16.0 };
         let mut expected = BTreeMap::new();
         for &nanos in values.iter().filter(|&&nanos| nanos > 0) {
             let index = ((nanos as f64 / 1e9).log2() * per_octave).ceil() as i32 - 1;

@@ -65,6 +65,9 @@ fn told(span: &Span) -> Vec<String> {
                 Latency::FirstToken(_) => "first token".into(),
                 Latency::PerOutputToken(_) => "per token".into(),
                 Latency::Stage(stage) => stage.to_string(),
+                Latency::Length(kind) => {
+                    return format!("{kind} length {}", timing.duration.as_secs());
+                }
                 Latency::Request(of, error) => {
                     let labels = [of.provider, of.name, error];
                     let labels: Vec<_> = labels.iter().flatten().map(|name| &**name).collect();
@@ -108,6 +111,8 @@ fn vllm_tells_latencies_tokens_and_stages() {
     let expected = [
         "first token 500ms",
         "per token 20ms",
+        "input length 40",
+        "output length 101",
         "request(vllm chat) 2.5s",
         "input 40",
         "output 101",
@@ -127,6 +132,7 @@ fn every_latency_has_its_span_as_an_exemplar() {
     let traces = events(&vllm(VLLM))
         .into_iter()
         .filter_map(|event| match event {
+            Event::Latency(Latency::Length(_), _) => None,
             Event::Latency(_, timing) => Some(timing.trace),
             _ => None,
         });
@@ -143,7 +149,8 @@ fn time_per_token_needs_two_tokens_of_one_sequence_that_succeeded() {
     ] {
         let told = told(&vllm(&with(VLLM, &[change])));
         assert_eq!(told[0], "first token 500ms");
-        assert!(told[1].starts_with("request"), "{change:?}: {told:?}");
+        let has = |what| told.iter().any(|line| line.starts_with(what));
+        assert!(has("request") && !has("per token"), "{change:?}: {told:?}");
     }
 }
 
@@ -151,7 +158,10 @@ fn time_per_token_needs_two_tokens_of_one_sequence_that_succeeded() {
 fn an_embedding_has_no_first_token() {
     let attributes = with(VLLM, &[("gen_ai.request.id", Text("embd-8c1f-0"))]);
     let attributes = with(&attributes, &[(OUTPUT_TOKENS, Integer(0))]);
-    assert_eq!(told(&vllm(&attributes))[0], "request(vllm embeddings) 2.5s");
+    assert_eq!(
+        told(&vllm(&attributes))[..2],
+        ["input length 40", "request(vllm embeddings) 2.5s"]
+    );
 }
 
 #[test]
@@ -191,7 +201,7 @@ fn what_tensorrt_llm_did_not_measure_is_absent() {
     for scope in ["trt.llm", ""] {
         assert_eq!(
             told(&span(scope, "llm_request", TENSORRT_LLM)),
-            ["request(tensorrt_llm) 3s", "output 5"]
+            ["output length 5", "request(tensorrt_llm) 3s", "output 5"]
         );
     }
 }
@@ -238,7 +248,9 @@ fn sglang_tells_the_same_of_a_request_whether_one_server_or_two_take_it() {
         "decode 2s",
         "first token 1s",
         "input 8",
+        "input length 8",
         "output 11",
+        "output length 11",
         "per token 200ms",
         "prefill 750ms",
         "request(sglang) 3s",
@@ -330,6 +342,8 @@ fn a_client_span_of_the_conventions_is_a_request() {
         [
             "first token 1s",
             "per token 100ms",
+            "input length 12",
+            "output length 21",
             "request(openai chat) 3s",
             "input 12",
             "output 21",
@@ -342,7 +356,7 @@ fn a_client_span_of_the_conventions_is_a_request() {
         (OUTPUT_TOKENS, Integer(2)),
     ];
     let told = told(&span("", "openai.chat", &older));
-    assert_eq!(told, ["request(openai) 3s", "output 2"]);
+    assert_eq!(told, ["output length 2", "request(openai) 3s", "output 2"]);
 }
 
 #[test]

@@ -13,6 +13,9 @@ fn step(ms: u32, ops: usize) {
 #[test]
 fn the_recent_report_covers_the_last_whole_steps() {
     let _turn = fresh();
+    // Events are kept from a process's first step on.
+    step(1, 0);
+    recorder::reset();
     (1..=10).for_each(|ms| step(ms, 1));
     let last = recorder::recent_report(3);
     assert_eq!(last.steps[0].duration.total_seconds, 0.027);

@@ -27,6 +27,7 @@ fn every_metric(now: SystemTime) -> Snapshot {
         Latency::Step(Phase::Decode, BatchClass::One),
         Latency::Stage("sampling".into()),
         Latency::InterToken,
+        Latency::Length(TokenType::Input),
         Latency::FirstToken(chat.clone()),
         Latency::PerOutputToken(chat.clone()),
         Latency::Request(chat, Some("timeout".into())),
