@@ -5,15 +5,17 @@
 
 use std::os::fd::AsRawFd;
 use std::time::{Duration, SystemTime};
-use std::{io, mem};
+use std::{fs, io, mem, process::Command};
 
 use inferometer_model::{Counter, CpuEvent, CpuMode, Event, HostCpu, Identity, Totals};
 use inferometer_recorder::internal::Courier;
 use perf_event::{Builder, events::Hardware};
+use tempfile::NamedTempFile;
 
 use super::aside;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const LABELS_VARIABLE: &str = "INFEROMETER_LABELS_FILE";
 
 /// The kernel's generic events, which it maps to each vendor's own.
 pub(super) const EVENTS: [(CpuEvent, Hardware); 4] = [
@@ -86,13 +88,30 @@ fn rises(event: CpuEvent, mode: CpuMode, before: Reading, now: Reading) -> Vec<(
 
 /// Has the events of the program that this process is about to become sent as `identity`'s. Where
 /// they cannot be counted it does nothing. The process must have one thread.
-pub(super) fn count(identity: Identity) {
+///
+/// An engine's plugin adds to the identity once it knows the model. If `engine` will load one, the
+/// counts wait until it has written `OTEL_RESOURCE_ATTRIBUTES` to the file that it is given.
+pub(super) fn count(mut identity: Identity, engine: Option<&mut Command>) {
     let mut tallies = Vec::from_iter(EVENTS.into_iter().flat_map(Tally::open));
     if tallies.is_empty() {
         return;
     }
     let kept = Vec::from_iter(tallies.iter().map(|tally| tally.counter.as_raw_fd()));
+    let labels_file = engine.and_then(|command| {
+        let (_, path) = NamedTempFile::with_prefix("inferometer-")
+            .ok()?
+            .keep()
+            .ok()?;
+        command.env(LABELS_VARIABLE, &path);
+        Some(path)
+    });
     aside::start(&kept, |program| {
+        if let Some(path) = labels_file {
+            let read = || fs::read_to_string(&path).unwrap_or_default();
+            while read().is_empty() && !program.ends_within(INTERVAL) {}
+            identity = (identity.clone().with_otel_settings("", &read())).unwrap_or(identity);
+            let _ = fs::remove_file(path);
+        }
         let Some(mut courier) = Courier::new(identity) else {
             return;
         };

@@ -63,14 +63,14 @@ impl Run {
             ),
             None => self.inject(&mut command)?,
         }
-        prepare_vllm(&mut command);
+        let has_plugin = prepare_vllm(&mut command);
         let identity = name_service(&mut command);
 
         // Both need this process to have one thread, and the check starts another.
         let exporter = provide_exporter();
         #[cfg(target_os = "linux")]
         if other_profiler.is_none() {
-            super::cpu_events::count(identity.clone());
+            super::cpu_events::count(identity.clone(), has_plugin.then_some(&mut command));
         }
         if let Err(line) = exporter.and_then(|()| check_exporter(identity)) {
             remark("inferometer", &line);
@@ -100,18 +100,21 @@ impl Run {
     }
 }
 
-fn prepare_vllm(command: &mut Command) {
+/// Says whether the command is a vLLM that will load the plugin.
+fn prepare_vllm(command: &mut Command) -> bool {
     // A program of any name may use vLLM as a library.
     if let Some(plugins) = vllm::amended_plugins() {
         command.env(vllm::PLUGINS_VARIABLE, plugins);
     }
-    if let Some(python) = vllm::Python::of(command)
-        && let Ok(installation) = python.probe()
-        && let Some(vllm::Obstacle { cause, fix }) = installation.obstacle()
-    {
+    let Some(Ok(installation)) = vllm::Python::of(command).map(|python| python.probe()) else {
+        return false;
+    };
+    let obstacle = installation.obstacle();
+    if let Some(vllm::Obstacle { cause, fix }) = &obstacle {
         let line = format!("{cause}, so vLLM's steps and tokens are not recorded; {fix}");
         remark("inferometer", &line);
     }
+    installation.has_vllm && obstacle.is_none()
 }
 
 fn name_service(command: &mut Command) -> Identity {

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import urllib.request
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,9 +14,17 @@ from typing import Any
 
 from exporters import GENERATION_TIMEOUT, Exporter, Serve
 from programs import Launcher, free_address, open_url
-from wheels import new_vllm_venv
+from wheels import CHECKOUT, new_vllm_venv
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def stand_in_pmu(launcher: Launcher) -> dict[str, str]:
+    """Gives `run` CPU counters to read, which most virtual machines lack."""
+    library = launcher.path("pmu.so")
+    source = CHECKOUT / "tests/host_cpu/pmu.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return {"LD_PRELOAD": str(library), "PMU": "user"}
 
 
 class Vllm(Exporter):
@@ -31,6 +40,7 @@ class Vllm(Exporter):
             "VLLM_NO_USAGE_STATS": "1",
             "VLLM_HOST_IP": host,
             "VLLM_CPU_KVCACHE_SPACE": "1",
+            **stand_in_pmu(launcher),
         }
         serve = ["serve", MODEL, f"--host={host}", f"--port={port}", "--dtype=bfloat16", *flags]
         self.program = launcher.start("inferometer", "run", "--", "vllm", *serve, env=env)

@@ -55,6 +55,7 @@ def vllm(launcher, exporter):
         "--num-gpu-blocks-override=6",
         f"--max-num-batched-tokens={CHUNK}",
         "--max-num-seqs=8",
+        "--shutdown-timeout=30",
         "--enable-logging-iteration-details",
         f"--otlp-traces-endpoint=http://{exporter.otlp_grpc}",
     )
@@ -215,15 +216,23 @@ def test_the_report_ranks_the_forward_pass_first_and_shows_the_modules_in_it(exp
         assert exporter.total(f"{CALLS}_count", f'op="{module}"') == LAYERS * sampled, module
     assert exporter.total("inferometer_recorder_dropped_total", "hook_failed") == 0
 
-    labels = re.findall(r'service_name="(.*?)"', exporter.metrics())
-    assert set(labels) == {"vllm"}
+    report = subprocess.check_output(["inferometer", "report", exporter.address], text=True)
+    assert re.search(r"^Host time per decode step .*\nforward ", report, re.MULTILINE)
+    assert re.search(r"^Inside the model, per decode step ", report, re.MULTILINE)
+    # With spans on, these are ops too.
+    tables = [table for table in report.split("\n\n") if " per " in table.split("\n")[0]]
+    assert "llm_request" in report
+    assert not re.search("llm_request|Load model", "".join(tables))
+
+
+def test_all_processes_and_the_cpus_counters_are_one_service_with_the_models_name(exporter, vllm):
+    assert set(re.findall(r'service_name="(.*?)"', exporter.metrics())) == {"vllm"}
     of_model = f'gen_ai_request_model="{MODEL}"'
     assert exporter.total(f"{STEPS}_count", of_model) == len(vllm.steps())
-    report = subprocess.check_output(["inferometer", "report", exporter.address], text=True)
-    assert report
+    assert exporter.total("inferometer_host_cpu_events_total", of_model) > 0
 
 
-def test_a_stop_loses_no_token_or_step(vllm, exporter):
+def test_a_graceful_stop_loses_no_token_or_step(vllm, exporter):
     tokens = exporter.total(TOKENS, 'type="output"')
     vllm.ask("completions", prompt=prompt(800, 9), max_tokens=4)
     vllm.program.stop()

@@ -1,6 +1,7 @@
 """Labels a service with its engine's name, version and model, unless the user gave others."""
 
 import os
+from contextlib import suppress
 from urllib.parse import quote
 
 import inferometer
@@ -40,3 +41,6 @@ def start(engine: str, version: str, model: str, *, records_requests: bool = Fal
     _added = added
     os.environ[_VARIABLE] = theirs + _added
     inferometer.start()
+    # `inferometer run` reads the CPU's counters in a process of its own, which waits for this.
+    with suppress(OSError), open(os.environ.pop("INFEROMETER_LABELS_FILE", ""), "r+") as file:
+        file.write(theirs + _added)
