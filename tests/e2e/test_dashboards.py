@@ -152,15 +152,19 @@ def test_a_panel_shows_the_figure_of_the_replayed_trace(view, title, legend, exp
         ("Prefix cache hit rate", {"": 0.25}),
         ("Accepted drafts", {"": 0.75}),
         ("Failed requests", {"errors: ": 0, "cancelled: ": 0.2}),
-        (
-            "Host time per step, by op",
-            {"schedule: ": 0.001, "forward: ": 0.006, "rest of the step: ": 0.003},
-        ),
     ],
 )
 def test_a_panel_shows_the_figures_of_the_made_up_engine(view, title, expected):
     lines = {name + ENGINE: value for name, value in expected.items()}
     assert view.choose(service=ENGINE).last(title) == pytest.approx(lines, rel=0.05)
+
+
+def test_a_step_of_at_least_10_ms_has_its_forward_pass_of_6_and_a_rest(view):
+    lines = view.choose(service=ENGINE).last("Host time per step, by op")
+    parts = {name.removesuffix(f": {ENGINE}"): seconds for name, seconds in lines.items()}
+    assert parts.keys() == {"schedule", "forward", "output", "rest of the step"}
+    assert parts["forward"] == pytest.approx(0.006, rel=0.05)
+    assert parts["rest of the step"] > 0.0035
 
 
 def test_lengths_come_from_the_plugin_and_from_spans(view):

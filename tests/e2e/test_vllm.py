@@ -84,7 +84,8 @@ def counted(exporter, vllm):
 
     @contextmanager
     def block():
-        before, rises = theirs(), {}
+        before = theirs()
+        rises: dict[str, float] = {}
         yield rises
         deadline = time.monotonic() + 30
         while (pair := (ours(), theirs()))[0] != pair[1] | {"open": 0}:

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,13 @@ LIVE_ENGINE = [
 LIVE_TOKENS = 800
 ROUNDS, STEPS_A_ROUND = 15, 100
 STEPS = "inferometer_step_duration_seconds"
+CALLS = "inferometer_op_duration_seconds_sum"
+
+# The meter's readings reach the exporter as ops of a type that the plugin does not use.
+METER_EACH_PROCESS = """
+import inferometer, meter
+meter.install(lambda name: inferometer.Op(name, "api").record)
+"""
 
 
 def free_address() -> str:
@@ -79,21 +87,27 @@ def live(arguments: list[str]) -> bool:
     host, port = address.split(":")
     command = ["vllm", "serve", *arguments, f"--host={host}", f"--port={port}"]
 
-    def generate(tokens: int, pid: int) -> list[float]:
+    def generate(tokens: int, pid: int) -> Counter[str]:
         body = json.dumps({"prompt": "Once", "max_tokens": tokens, "ignore_eos": True}).encode()
         headers = {"Content-Type": "application/json"}
         url = f"http://{address}/v1/completions"
         urllib.request.urlopen(urllib.request.Request(url, body, headers)).close()
-        threads = seconds_of_our_threads(pid)
         time.sleep(2)
         total = ours("live")
-        hooks = total("inferometer_op_duration_seconds_sum", op="hooks")
-        sampled = total("inferometer_steps_sampled_total") or 0
-        return [total(f"{STEPS}_count"), sampled, total(f"{STEPS}_sum"), hooks, threads]
+        totals = Counter(
+            steps=total(f"{STEPS}_count"),
+            sampled=total("inferometer_steps_sampled_total") or 0,
+            seconds=total(f"{STEPS}_sum"),
+            threads=seconds_of_our_threads(pid),
+            clock=time.monotonic(),
+        )
+        for sample in total.samples:
+            if sample.name == CALLS and sample.labels["event_type"] == "api":
+                totals[sample.labels["op"]] += sample.value
+        return totals
 
     with tempfile.TemporaryDirectory() as folder:
-        start_up = "import inferometer, meter\nmeter.install(inferometer.Op('hooks').record)\n"
-        Path(folder, "sitecustomize.py").write_text(start_up)
+        Path(folder, "sitecustomize.py").write_text(METER_EACH_PROCESS)
         with server(
             [*command, "--served-model-name=live"],
             f"http://{address}/health",
@@ -104,13 +118,16 @@ def live(arguments: list[str]) -> bool:
         ) as vllm:
             before, after = generate(20, vllm.pid), generate(LIVE_TOKENS, vllm.pid)
 
-    steps, sampled, *seconds = (now - then for now, then in zip(after, before, strict=True))
-    step, hooks, threads = (1e6 * total / steps for total in seconds)
-    share = (hooks + threads) / step
-    print(
-        f"live, {steps:.0f} steps of {step / 1000:.1f} ms, {sampled:.0f} with their modules timed"
+    after.subtract(before)
+    steps, sampled, seconds, threads, clock = (
+        after.pop(name) for name in ("steps", "sampled", "seconds", "threads", "clock")
     )
-    print(f"  hooks {hooks:.0f} µs a step, sending threads {threads:.0f} µs: {share:.2%}")
+    share = after.total() / seconds
+    print(f"live, {steps:.0f} steps of {1e3 * seconds / steps:.1f} ms, {sampled:.0f} sampled:")
+    for name, spent in (+after).most_common():
+        print(f"  {1e6 * spent / steps:6.1f} µs a step around {name}")
+    print(f"  {1e6 * after.total() / steps:6.1f} µs in all, which is {share:.2%} of a step")
+    print(f"  the threads that send take {threads / clock:.2%} of a core beside it")
     return share < LIVE_TARGET and steps >= LIVE_TOKENS
 
 
@@ -122,7 +139,7 @@ def beside_the_logger() -> bool:
 
     hooks: list[float] = []
     logger: list[float] = []
-    meter.install(hooks.append)
+    meter.install(lambda _: hooks.append)
     record = PrometheusStatLogger.record
 
     def timed_record(*args: object, **kwargs: object) -> None:

@@ -34,6 +34,10 @@ class NoAccelerator(Platform):
     def get_device_total_memory(cls, device_id: int = 0) -> int:
         return 1 << 30
 
+    @classmethod
+    def import_kernels(cls) -> None:
+        """They may have been built for another CPU."""
+
 
 vllm.platforms._current_platform = NoAccelerator()
 os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}

@@ -36,8 +36,11 @@ def overhead_of(
     return timed
 
 
-def install(spent: Callable[[float], object]) -> None:
-    """Meters the hooks and the modules' timers of the engines that are made from now on."""
+def install(account: Callable[[str], Callable[[float], object]]) -> None:
+    """Meters the hooks and the modules' timers of the engines that are made from now on.
+
+    `account` gives the function that takes the seconds spent around a method of that name.
+    """
     wrap_method, timed_call = Hook.wrap, _native.TimedCall
 
     def metered_wrap(hook: Hook, owner: object, name: str, **observers: Any) -> None:  # noqa: ANN401
@@ -46,7 +49,8 @@ def install(spent: Callable[[float], object]) -> None:
             wrap_method(hook, owner, name, **observers)
             return getattr(owner, name)
 
-        setattr(owner, name, overhead_of(wrap, getattr(owner, name), spent))
+        setattr(owner, name, overhead_of(wrap, getattr(owner, name), account(name)))
 
+    spent = account("modules")
     Hook.wrap = metered_wrap
     _native.TimedCall = lambda op, call: overhead_of(functools.partial(timed_call, op), call, spent)

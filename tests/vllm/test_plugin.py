@@ -1,9 +1,11 @@
 """The plugin on vLLM's own classes. tests/e2e/test_vllm_releases.py runs this on each release."""
 
+import gc
 import logging
 import random
 import re
 import time
+import weakref
 from collections import Counter
 from pathlib import Path
 
@@ -206,6 +208,17 @@ def test_a_compiled_model_is_never_touched():
     measured = ours(engine.model)
     assert measured(CALLS, op="forward") == 50
     assert measured("inferometer_steps_sampled_total") is None
+
+
+def test_the_plugin_does_not_keep_a_model_alive_after_its_engine():
+    engine = Engine()
+    engine.add(prompt(20), 5)
+    engine.drain()
+    weights = weakref.ref(engine.runner.model.layers[0])
+    del engine
+    gc.unfreeze()
+    gc.collect()
+    assert weights() is None
 
 
 def test_a_stalled_step_is_traced_with_its_shape_and_a_long_prefill_is_not():

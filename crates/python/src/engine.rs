@@ -6,20 +6,20 @@ use std::{collections::BTreeMap, time::Duration};
 use inferometer_model::{DropReason, Operation, SchedulerCount};
 use inferometer_recorder::internal::{self, Stopwatch};
 use inferometer_recorder::{self as recorder, Phase, RequestKind, StepShape, engine};
-use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, prelude::*};
 
 use crate::argument::{Label, Text};
 use crate::{op::Op, request::Request};
 
 /// Clocks can step, and then a difference of two readings is taken as no time.
-fn duration(seconds: f64) -> Duration {
+pub(crate) fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds).unwrap_or_default()
 }
 
 /// The sequences and tokens of one step.
 #[pyclass(frozen, module = "inferometer._native")]
-pub(crate) struct Shape(StepShape);
+pub(crate) struct Shape(pub(crate) StepShape);
 
 #[pymethods]
 impl Shape {
@@ -37,26 +37,9 @@ impl Shape {
         Self(shape)
     }
 
-    /// The same for a step that checked `drafts` further positions, and accepted some of them.
-    fn with_drafts(&self, drafts: u32, accepted: u32) -> Self {
-        let plus = |more| self.0.decode_sequences.saturating_add(more);
-        Self(self.0.with_speculation(plus(drafts), plus(accepted)))
-    }
-
     #[getter]
     fn phase(&self) -> &'static str {
         self.0.phase().as_str()
-    }
-
-    /// Counts a step that has just ended. Each part is an op with its seconds, and with how long
-    /// before the step's end it ended.
-    fn record_step(&self, seconds: f64, parts: Vec<(Bound<'_, Op>, f64, f64)>) {
-        let parts = parts.iter().map(|(op, seconds, before)| engine::Part {
-            op: op.get().0,
-            duration: duration(*seconds),
-            ended_before: duration(*before),
-        });
-        engine::record_step(self.0, duration(seconds), parts);
     }
 
     /// Counts a step that this worker ran for a scheduler in another process.
@@ -110,6 +93,10 @@ impl TimedCall {
         let result = self.function.bind(args.py()).call(args, kwargs);
         stopwatch.stop().record(self.op, None, result.is_err());
         result
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.function)
     }
 }
 

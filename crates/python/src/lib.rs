@@ -9,6 +9,7 @@ mod fork;
 mod nesting;
 mod op;
 mod outcome;
+mod plugin;
 mod report;
 mod request;
 mod span;
@@ -39,6 +40,7 @@ mod _native {
         },
         fork::forget_parent,
         op::Op,
+        plugin::{Observed, StepTimer},
         report::{Report, report},
         request::{Request, request},
         span::{Span, span, stage, step},

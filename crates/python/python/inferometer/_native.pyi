@@ -5,11 +5,13 @@ from typing import Any, TypeVar, final, overload
 from inferometer._stream import AsyncStream, Stream
 
 __all__ = [
+    "Observed",
     "Op",
     "Report",
     "Request",
     "Shape",
     "Span",
+    "StepTimer",
     "TimedCall",
     "__version__",
     "begin_sampled_step",
@@ -120,9 +122,31 @@ class Shape:
     ) -> Shape: ...
     @property
     def phase(self) -> str: ...
-    def with_drafts(self, drafts: int, accepted: int) -> Shape: ...
-    def record_step(self, seconds: float, parts: list[tuple[Op, float, float]]) -> None: ...
     def record_worker_step(self, seconds: float) -> None: ...
+
+@final
+class Observed:
+    def __new__(
+        cls,
+        hook: object,
+        method: Callable[..., object],
+        before: Callable[..., object] | None,
+        after: Callable[..., object] | None,
+    ) -> Observed: ...
+    def __call__(self, *args: object, **kwargs: object) -> object: ...
+
+@final
+class StepTimer:
+    def __new__(cls) -> StepTimer: ...
+    def begin_scheduling(self, *_args: object, **_kwargs: object) -> None: ...
+    def scheduled(self, batch: object, shape: Shape) -> None: ...
+    def begin_output(self) -> None: ...
+    def finish(
+        self,
+        batch: object,
+        worker: tuple[float | None, float | None, float | None] | None,
+        drafts: tuple[int, int] | None,
+    ) -> None: ...
 
 @final
 class TimedCall:

@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any
+from weakref import WeakMethod
 
 import inferometer
 from inferometer import _native
@@ -20,20 +20,24 @@ class Hook:
         self.is_on = True
         self._reason = f"{name}_hook_failed"
         self._records = records
-        self._clean_ups: list[Callable[[], object]] = []
+        self._clean_ups: list[WeakMethod[Callable[[], object]]] = []
 
     def started(self, clean_up: Callable[[], object] | None = None) -> None:
-        """Creates the counter of failures, so that its first rise shows in a rate."""
+        """Creates the counter of failures, so that its first rise shows in a rate.
+
+        `clean_up` is a method to call at a failure. It does not keep its object alive, since that
+        may hold a model's weights.
+        """
         _native.count_drops(self._reason, 0)
         if clean_up is not None:
-            self._clean_ups.append(clean_up)
+            self._clean_ups.append(WeakMethod(clean_up))
 
     def run(self, observer: Observer, *args: object) -> None:
         if self.is_on:
             try:
                 observer(*args)
             except Exception as error:
-                self._turn_off(error)
+                self.turn_off(error)
 
     def wrap(
         self,
@@ -45,25 +49,14 @@ class Hook:
     ) -> None:
         """Has `before` called with a method's arguments, and `after` with its result and them."""
         method = getattr(owner, name)
+        observed = functools.update_wrapper(_native.Observed(self, method, before, after), method)
+        if isinstance(owner, type):
+            # Only a function of Python's own is given its instance.
+            setattr(owner, name, functools.wraps(method)(lambda *a, **k: observed(*a, **k)))
+        else:
+            setattr(owner, name, observed)
 
-        @functools.wraps(method)
-        def observed(*args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-            if before is not None and self.is_on:
-                try:
-                    before(*args, **kwargs)
-                except Exception as error:
-                    self._turn_off(error)
-            result = method(*args, **kwargs)
-            if after is not None and self.is_on:
-                try:
-                    after(result, *args, **kwargs)
-                except Exception as error:
-                    self._turn_off(error)
-            return result
-
-        setattr(owner, name, observed)
-
-    def _turn_off(self, error: Exception) -> None:
+    def turn_off(self, error: Exception) -> None:
         if not self.is_on:
             return
         self.is_on = False
@@ -75,7 +68,7 @@ class Hook:
             self._records,
             cause,
         )
-        for finish in (inferometer.start, *self._clean_ups):
+        for finish in (inferometer.start, *filter(None, (weak() for weak in self._clean_ups))):
             try:
                 finish()
             except Exception:

@@ -18,8 +18,7 @@ from inferometer import _native
 from inferometer._engines import labels
 from inferometer._engines.hook import Hook, Observer
 from inferometer._engines.modules import ModuleSampler
-from inferometer._engines.steps import StepTimer
-from inferometer._native import Shape
+from inferometer._native import Shape, StepTimer
 
 PROVIDER = "vllm"
 
@@ -216,7 +215,7 @@ def _watch_steps(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> 
 
     def took_result(_outputs: Any, scheduler_output: Any, model_runner_output: Any) -> None:
         if scheduler_output.num_scheduled_tokens:
-            parts = getattr(model_runner_output.req_ids, "parts", ())
+            parts = getattr(model_runner_output.req_ids, "parts", None)
             timer.finish(scheduler_output, parts, drafts)
 
     _steps.wrap(scheduler, "schedule", before=timer.begin_scheduling, after=scheduled)
@@ -242,27 +241,38 @@ def _count_drafts(requests: dict[str, Any], batch: Any, result: Any) -> tuple[in
 
 
 def _watch_scheduler(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> None:
-    _start(scheduler.vllm_config)
-    _scheduler.started(_native.clear_levels)
-    caches_prefixes = scheduler.cache_config.enable_prefix_caching
-    _native.set_levels(0, scheduler.kv_cache_manager.usage)
-    _native.count("preemptions", 0)
-    if caches_prefixes:
-        _native.count("prefix_cache_queried", 0)
-        _native.count("prefix_cache_hit", 0)
+    _Scheduler(scheduler)
 
-    def scheduled(batch: Any, *_args: Any, **_kwargs: Any) -> None:
+
+class _Scheduler:
+    """Reads the queue, the caches and preemptions each time that a batch has been chosen."""
+
+    def __init__(self, scheduler: Any) -> None:
+        _start(scheduler.vllm_config)
+        _scheduler.started(self._clear_levels)
+        self._scheduler = scheduler
+        self._caches_prefixes = scheduler.cache_config.enable_prefix_caching
+        _native.set_levels(0, scheduler.kv_cache_manager.usage)
+        _native.count("preemptions", 0)
+        if self._caches_prefixes:
+            _native.count("prefix_cache_queried", 0)
+            _native.count("prefix_cache_hit", 0)
+        _scheduler.wrap(scheduler, "schedule", after=self._scheduled)
+
+    def _scheduled(self, batch: Any, *_args: Any, **_kwargs: Any) -> None:
+        scheduler = self._scheduler
         _native.set_levels(scheduler.get_request_counts()[1], scheduler.kv_cache_manager.usage)
         if batch.preempted_req_ids:
             _native.count("preemptions", len(batch.preempted_req_ids))
-        for new in batch.scheduled_new_reqs if caches_prefixes else ():
+        for new in batch.scheduled_new_reqs if self._caches_prefixes else ():
             request = scheduler.requests[new.req_id]
             params = request.sampling_params or request.pooling_params
             if not (request.num_preemptions or params.skip_reading_prefix_cache):
                 _native.count("prefix_cache_queried", request.num_prompt_tokens)
                 _native.count("prefix_cache_hit", new.num_computed_tokens)
 
-    _scheduler.wrap(scheduler, "schedule", after=scheduled)
+    def _clear_levels(self) -> None:
+        _native.clear_levels()
 
 
 def _await_warm_up(wrapper: Any) -> None:
@@ -287,6 +297,7 @@ class _Worker:
     def __init__(self, worker: Any) -> None:
         runner = worker.model_runner
         self._shape: Shape | None = None
+        self._process = os.getpid()
         self._is_running = False
         self._began = self._executed = self._began_sampling = 0.0
         self._forward = _Moment()
@@ -320,7 +331,7 @@ class _Worker:
             self._leave_step()
         now = perf_counter()
         # An engine that runs out of work says so in an empty batch, which ends the last step.
-        if self._shape is not None and _scheduling_process != os.getpid():
+        if self._shape is not None and _scheduling_process != self._process:
             self._shape.record_worker_step(now - self._began)
         self._shape = None if kwargs.get("dummy_run") else shape_of(scheduler_output)
         if self._shape is not None:
