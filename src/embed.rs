@@ -8,9 +8,10 @@ use prometheus::core::Collector;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Cause, Error};
-use crate::export::scrape::StoreCollector;
+use crate::exporter::Outputs;
+use crate::net;
+use crate::outputs::scrape::StoreCollector;
 use crate::store::{RecorderSource, Store};
-use crate::{exporter::Outputs, http};
 
 /// Turns the recorder on and serves what it records at `http://{address}/metrics`. It also pushes
 /// over OTLP if the `OTEL_EXPORTER_OTLP_*` variables name an endpoint.
@@ -74,7 +75,7 @@ impl Attached {
     /// A router that serves `/metrics`, `/metrics/report` for `inferometer report`, `/slow-steps`,
     /// and the live page at `/metrics/live`.
     pub fn router<S>(&self) -> Router<S> {
-        http::attached_routes(Arc::clone(&self.store))
+        net::attached_routes(Arc::clone(&self.store))
     }
 
     /// A collector for a `prometheus` registry. That crate has only classic buckets, and no

@@ -20,7 +20,7 @@ pub(crate) enum Cause {
     #[error("OTEL_RESOURCE_ATTRIBUTES: {0:?} has no `=`; write the list as key=value,key=value")]
     ResourceAttributes(String),
     #[error(transparent)]
-    Push(crate::export::push::SettingError),
+    Push(crate::outputs::push::SettingError),
     #[error("cannot start the exporter: {0}")]
     System(io::Error),
 }

@@ -8,9 +8,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Cause, Error};
-use crate::export::push::{Pusher, TracePusher};
-use crate::http::{self, Intake, Limits, Listener};
-use crate::{slow_steps, store::Store};
+use crate::net::{self, Intake, Limits, Listener};
+use crate::outputs::push::{Pusher, TracePusher};
+use crate::store::Store;
+use crate::store::slow_steps;
 
 /// The tasks that serve and push one store. They run on the runtime that starts them.
 pub(crate) struct Outputs {
@@ -68,14 +69,14 @@ impl Outputs {
 
     pub(crate) fn serve_metrics(&mut self, listener: Listener) -> SocketAddr {
         let address = listener.local_addr();
-        let routes = http::routes(Arc::clone(&self.store), self.intake);
+        let routes = net::routes(Arc::clone(&self.store), self.intake);
         (self.tasks).spawn(|stop| listener.serve(routes, Limits::SCRAPE, stop));
         address
     }
 
     /// Serves `/healthz` and `/readyz` alone.
     pub(crate) fn serve_probes(&mut self, listener: Listener) {
-        (self.tasks).spawn(|stop| listener.serve(http::probe_routes(), Limits::PROBE, stop));
+        (self.tasks).spawn(|stop| listener.serve(net::probe_routes(), Limits::PROBE, stop));
     }
 
     /// Checks the `OTEL_*` variables, and starts to push if they name an endpoint.

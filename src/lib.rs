@@ -22,19 +22,14 @@
 
 #[doc(hidden)]
 pub mod cli;
-mod client;
 mod config;
-mod devices;
 mod embed;
 mod error;
-mod explain;
-mod export;
 mod exporter;
-mod http;
-mod ingest;
-mod slow_steps;
+mod net;
+mod outputs;
+mod sources;
 mod store;
-mod traces;
 
 pub use embed::{Attached, Exporter, attach, embed};
 pub use error::Error;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use inferometer_model::printable;
 
 use super::running::{Failure, blame, is_off};
-use crate::devices::Settings;
+use crate::sources::gpus::Settings;
 
 const NVML_LIBRARY: &str = "libnvidia-ml.so.1";
 const SYSFS_ROOT: &str = "/sys";

@@ -11,7 +11,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
 
 use super::running::Failure;
-use crate::client::{Client, FetchError, PemFile, Shown, Tls, TlsFiles};
+use crate::net::client::{Client, FetchError, PemFile, Shown, Tls, TlsFiles};
 
 // These go to whichever server a command queries: an exporter's metrics port, or a Prometheus.
 // INFEROMETER_TOKEN lets recorders send to an exporter, and is no business of those.

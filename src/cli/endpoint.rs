@@ -6,7 +6,7 @@ use inferometer_model::wire;
 use reqwest::{StatusCode, Url};
 
 use super::running::Failure;
-use crate::client::{self, FetchError, PemFile, Shown, Tls, TlsFiles};
+use crate::net::client::{self, FetchError, PemFile, Shown, Tls, TlsFiles};
 
 pub(super) const VARIABLE: &str = "INFEROMETER_ENDPOINT";
 pub(super) const TOKEN_VARIABLE: &str = "INFEROMETER_TOKEN";

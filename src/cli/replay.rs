@@ -5,7 +5,8 @@ use std::{env, path::PathBuf, process::ExitCode};
 use inferometer_model::Identity;
 
 use super::running::{ExporterFlags, Failure};
-use crate::traces::{self, replay::Playlist};
+use crate::sources::replay::Playlist;
+use inferometer_traces as traces;
 
 const SERVICE: &str = "inferometer-replay";
 

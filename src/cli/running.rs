@@ -6,7 +6,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::heap;
 use crate::exporter::Outputs;
-use crate::http::{Listener, WebConfig};
+use crate::net::{Listener, WebConfig};
 use crate::store::{self, Store};
 
 /// An inference node has a hundred cores or more, and tokio would start a thread for each.

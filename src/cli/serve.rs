@@ -8,9 +8,12 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::cards::{self, CardFlags};
 use super::endpoint::TOKEN_VARIABLE;
 use super::running::{ExporterFlags, Failure, bind_unless_off, blame, is_off};
-use crate::http::{Count, Limits, Tokens, WebConfig};
-use crate::ingest::{Ingest, otlp, recorders};
-use crate::{config::Config, devices::Devices, exporter::Outputs, store::Store};
+use crate::config::Config;
+use crate::exporter::Outputs;
+use crate::net::{Count, Limits, Tokens, WebConfig};
+use crate::sources::gpus::Devices;
+use crate::sources::{ingest::Ingest, otlp, recorders};
+use crate::store::Store;
 
 pub(super) const DEFAULT_OTLP_GRPC: &str = "127.0.0.1:4317";
 pub(super) const DEFAULT_OTLP_HTTP: &str = "127.0.0.1:4318";

@@ -14,7 +14,7 @@ use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
-use crate::ingest::{Action, Rule, Rules};
+use crate::sources::ingest::{Action, Rule, Rules};
 
 const VERSION: &str = "1";
 const MAX_FILE_BYTES: u64 = 1 << 20;

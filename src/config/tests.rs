@@ -5,7 +5,7 @@ use std::fs;
 use inferometer_model::Name;
 
 use super::Config;
-use crate::ingest::Rules;
+use crate::sources::ingest::Rules;
 
 const VERSION_1: &str = include_str!("../../tests/data/config-v1.yaml");
 

@@ -4,8 +4,8 @@
 mod process;
 mod recorder;
 mod services;
+pub(crate) mod slow_steps;
 mod source;
-mod steps_by_gpu;
 
 use std::borrow::Borrow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -13,15 +13,15 @@ use std::time::{Instant, SystemTime};
 
 use inferometer_model::{Event, Identity, Reading, Snapshot, catalogue};
 
+pub(crate) use inferometer_analysis::steps_by_gpu::StepsByGpu;
 #[cfg(target_os = "linux")]
 pub(crate) use process::ProcessSource;
 pub(crate) use recorder::RecorderSource;
 pub(crate) use services::Limits;
 use services::Services;
 pub(crate) use source::{Source, SourceError};
-pub(crate) use steps_by_gpu::{StepsByGpu, has_own_workers};
 
-use crate::slow_steps::SlowSteps;
+use crate::store::slow_steps::SlowSteps;
 
 type Health = Box<dyn Fn() -> Vec<Reading> + Send>;
 

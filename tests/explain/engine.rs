@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use inferometer_model::report::Report;
+use inferometer_analysis::report::Report;
 use inferometer_model::{
     BatchClass, Call, Counter, Event, EventType, Gpu, Latency, OpKey, Phase, Totals,
 };

@@ -1,4 +1,4 @@
-//! What inferometer's recorder hands its users: labels, an [`Identity`], a [`report`], and a
+//! What inferometer's recorder hands its users: labels, an [`Identity`], and a
 //! [`Snapshot`] with the [`Family`] of each metric in the [`catalogue`]. It does no I/O.
 //!
 //! ```
@@ -18,8 +18,6 @@
 //! The API is what these pages show. Hidden items, such as events and their totals, serve
 //! inferometer's own crates, which pin this one exactly, and may change in any release.
 
-#[doc(hidden)]
-pub mod breakdown;
 pub mod catalogue;
 #[doc(hidden)]
 pub mod cuda;
@@ -35,7 +33,6 @@ mod labels;
 mod name;
 mod occupancy;
 mod op;
-pub mod report;
 mod shape;
 #[doc(hidden)]
 pub mod slow_step;

@@ -51,7 +51,8 @@ impl Transfers {
         }
     }
 
-    pub(crate) fn merge(&mut self, other: &Self) {
+    /// Adds `other`.
+    pub fn merge(&mut self, other: &Self) {
         self.count = self.count.saturating_add(other.count);
         self.bytes = self.bytes.saturating_add(other.bytes);
         self.time = self.time.saturating_add(other.time);

@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::SystemTime};
 
 use crate::catalogue::Metric;
-use crate::report::Report;
 use crate::{Identity, Totals};
 
 /// An immutable view of all series.
@@ -53,13 +52,6 @@ impl Service {
             since,
             totals: totals.into(),
         }
-    }
-
-    /// The breakdown of the time from its start to `until`.
-    pub fn report(&self, until: SystemTime) -> Report {
-        let mut report = Report::new(&self.totals, until.duration_since(self.since).ok());
-        report.identity = self.identity.clone();
-        report
     }
 }
 

@@ -96,7 +96,7 @@ proptest! {
             let Ok((batch, _)) = Batch::decode(&body) else { continue };
             let mut totals = Totals::default();
             batch.events.into_iter().for_each(|event| totals.record(event, UNIX_EPOCH));
-            for op in report::Report::new(&totals, None).ops {
+            for op in inferometer_analysis::report::Report::new(&totals, None).ops {
                 prop_assert!(op.duration.min_seconds <= op.duration.max_seconds);
             }
         }

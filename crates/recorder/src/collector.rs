@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::{env, time::SystemTime};
 
-use inferometer_model::{Event, Identity, Service, Snapshot, Totals, report::Report};
+use inferometer_analysis::report::Report;
+use inferometer_model::{Event, Identity, Service, Snapshot, Totals};
 
 use crate::cell::Cell;
 use crate::host::Host;
@@ -156,7 +157,7 @@ pub fn snapshot() -> Snapshot {
 
 /// The breakdown of everything recorded since the start or the last [`reset`].
 pub fn report() -> Report {
-    let report = service().report(SystemTime::now());
+    let report = Report::of(&service(), SystemTime::now());
     #[cfg(all(feature = "hotspots", target_os = "linux"))]
     let report = crate::hotspots::added_to(report);
     report

@@ -76,8 +76,8 @@ pub use collector::Feed;
 pub use collector::{identify, identity, report, reset, snapshot};
 #[cfg(all(feature = "hotspots", target_os = "linux"))]
 pub use hotspots::{start_sampling, stop_sampling};
+pub use inferometer_analysis::report::Report;
 pub use inferometer_model as model;
-pub use inferometer_model::report::Report;
 pub use inferometer_model::{
     Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot, StepShape,
 };

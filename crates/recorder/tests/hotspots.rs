@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{backtrace::Backtrace, io::ErrorKind, panic, thread};
 
-use inferometer_model::report::{HotspotRow, Hotspots};
+use inferometer_analysis::report::{HotspotRow, Hotspots};
 use inferometer_recorder::{self as recorder, Report, start_sampling, stop_sampling};
 
 /// There is one sampler, and it sees every thread.

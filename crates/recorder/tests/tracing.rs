@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::{fmt, future::poll_fn, pin::Pin, thread, time::Duration, time::Instant};
 
-use inferometer_model::report::OpRow;
+use inferometer_analysis::report::OpRow;
 use inferometer_recorder::{self as recorder, EventType, Gpu, Phase, Report, Step, TracingLayer};
 use tracing::{Dispatch, Instrument, debug_span, dispatcher, field::Empty, info_span, instrument};
 use tracing_subscriber::{filter::LevelFilter, layer::Identity, prelude::*, registry};

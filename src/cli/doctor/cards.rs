@@ -7,7 +7,7 @@ use inferometer_model::Reading;
 use inferometer_model::catalogue::*;
 
 use super::Finding;
-use crate::devices::{DEADLINE, Devices, NVML, Outcome, Settings, Status};
+use crate::sources::gpus::{DEADLINE, Devices, NVML, Outcome, Settings, Status};
 
 const DRIVER: &str = "NVIDIA driver";
 

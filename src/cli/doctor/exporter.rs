@@ -9,7 +9,7 @@ use reqwest::StatusCode;
 use super::Finding;
 use crate::cli::connect::ConnectFlags;
 use crate::cli::endpoint::{self, is_refusal, knock};
-use crate::client::{FetchError, Shown};
+use crate::net::client::{FetchError, Shown};
 
 const METRICS_PORT: u16 = 9464;
 const RUN_BRINGS_ONE: &str = "none is needed for `inferometer run`, which starts its own exporter";

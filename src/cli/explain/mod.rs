@@ -5,14 +5,14 @@ mod prometheus;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use inferometer_model::report::Report;
+use inferometer_analysis::report::Report;
 use inferometer_model::{Identity, Phase};
 
 use super::connect::ConnectFlags;
 use super::output;
 use super::report::{Layout, input};
 use super::running::Failure;
-use crate::explain::{self, side::Side};
+use inferometer_analysis::comparison::{self as explain, side::Side};
 
 /// An error is 1, and a wrong argument 2.
 const REGRESSION_STATUS: u8 = 3;

@@ -6,9 +6,9 @@ use reqwest::{StatusCode, Url};
 
 use crate::cli::connect::{ConnectFlags, Server};
 use crate::cli::{output, running::Failure};
-use crate::client::{FetchError, Shown};
-use crate::explain::prometheus::{self, Answer, Form, Moment, Question, Selector};
-use crate::explain::side::Side;
+use crate::net::client::{FetchError, Shown};
+use crate::sources::prometheus::{self, Answer, Form, Moment, Question, Selector};
+use inferometer_analysis::comparison::side::Side;
 
 const HEADING: &str = "For two windows or versions in Prometheus";
 const DEFAULT_PORT: u16 = 9090;

@@ -1,13 +1,13 @@
 //! Asks a running exporter for its reports or its metrics.
 
-use inferometer_model::report::Report;
+use inferometer_analysis::report::Report;
 use reqwest::{StatusCode, Url};
 
 use super::saved;
 use crate::cli::{connect::Server, running::Failure};
-use crate::client::{FetchError, Shown};
-use crate::export::scrape::Format;
-use crate::http::{METRICS_PATH, REPORT_PATH};
+use crate::net::client::{FetchError, Shown};
+use crate::net::{METRICS_PATH, REPORT_PATH};
+use crate::outputs::scrape::Format;
 
 pub(super) fn reports(server: &Server) -> Result<Vec<Report>, Failure> {
     let json = get(server, REPORT_PATH, "application/json")?;

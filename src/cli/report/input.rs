@@ -3,14 +3,15 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use inferometer_model::{Totals, report::Report};
+use inferometer_analysis::report::Report;
+use inferometer_model::Totals;
 
 use super::pipe::{Peeked, is_pipe};
 use super::{exporter, saved};
 use crate::cli::connect::{ConnectFlags, Server, is_address};
 use crate::cli::running::Failure;
-use crate::client::Shown;
-use crate::traces::{self, summary::Summary};
+use crate::net::client::Shown;
+use inferometer_traces::{self as traces, summary::Summary};
 
 const EXPORTER_PORT: u16 = 9464;
 

@@ -9,14 +9,14 @@ mod saved;
 
 use std::{fmt::Display, path::PathBuf, process::ExitCode, sync::Arc, time::UNIX_EPOCH};
 
-use inferometer_model::report::Reports;
-use inferometer_model::report::table::{Paragraph, Table};
+use inferometer_analysis::report::Reports;
+use inferometer_analysis::report::table::{Paragraph, Table};
 use inferometer_model::{Identity, Service, Snapshot, Totals};
 
 use super::connect::ConnectFlags;
 use super::output;
 use super::running::{Failure, series_limit};
-use crate::export::scrape;
+use crate::outputs::scrape;
 use input::Input;
 
 /// Show where the time went

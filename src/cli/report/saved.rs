@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use inferometer_model::report::{FORMAT_VERSION, Report, Reports};
+use inferometer_analysis::report::{FORMAT_VERSION, Report, Reports};
 use serde::Deserialize;
 
 /// The version is the first key, unless a tool has sorted them.

@@ -65,7 +65,7 @@ fn a_gpu_whose_steps_found_no_room_gets_no_time_per_step() {
     services.record(&named("chat"), (4..200).flat_map(fed), at(0));
     services.record(&named("chat"), fed(1), at(0));
 
-    let report = services.all()[0].report(at(1));
+    let report = inferometer_analysis::report::Report::of(&services.all()[0], at(1));
     let loads = report.ops.iter().filter(|row| &*row.labels.op == "load");
     let per_step = loads.map(|row| (row.labels.device.gpu, row.seconds_per_step));
     let expected = [(Gpu::Index(0), Some(0.001)), (Gpu::Index(1), None)];

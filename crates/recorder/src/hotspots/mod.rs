@@ -15,7 +15,7 @@ use std::ops::RangeInclusive;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::{iter, mem, thread, time::Duration};
 
-use inferometer_model::report::Report;
+use inferometer_analysis::report::Report;
 
 use crate::descriptors::{self, Keep};
 use crate::{collector, fork, os};

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use inferometer_model::report::table::percent;
-use inferometer_model::report::{HotspotRow, Hotspots};
+use inferometer_analysis::report::table::percent;
+use inferometer_analysis::report::{HotspotRow, Hotspots};
 
 use super::signal::{Extent, MAX_DEPTH};
 use super::symbols::Place;

@@ -4,7 +4,8 @@ mod ring;
 
 use std::time::{Duration, SystemTime};
 
-use inferometer_model::{Call, Event, Phase, Timing, Totals, report::Report};
+use inferometer_analysis::report::Report;
+use inferometer_model::{Call, Event, Phase, Timing, Totals};
 use once_cell::race::OnceBox;
 
 use crate::cell::Sample;

@@ -10,7 +10,7 @@ mod threads;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use inferometer_model::report::OpRow;
+use inferometer_analysis::report::OpRow;
 use inferometer_recorder::{self as recorder, EventType, Gpu, Op, Report};
 
 const MS: Duration = Duration::from_millis(1);

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{fs, os::unix::fs::symlink, thread};
 
-use inferometer_model::{Gauge, report::OpRow};
+use inferometer_analysis::report::OpRow;
+use inferometer_model::Gauge;
 use inferometer_recorder::cuda::cudarc::driver::{CudaStream, LaunchConfig, sys};
 use inferometer_recorder::cuda::{self, TimedStream, cudarc::nvrtc::Ptx};
 use inferometer_recorder::{self as recorder, Clock, EventType, Gpu, Launch, Op, Phase, Step};

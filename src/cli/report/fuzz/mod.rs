@@ -13,13 +13,13 @@ mod tests;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use inferometer_model::report::{Report, Reports};
+use inferometer_analysis::report::{Report, Reports};
 use rusqlite::Connection;
 
 use super::{Layout, input, metrics, output, saved};
 use crate::cli::running::Failure;
-use crate::explain::{explain, side::Side};
-use crate::export::scrape::Format;
+use crate::outputs::scrape::Format;
+use inferometer_analysis::comparison::{explain, side::Side};
 
 const NEXT_FILE: &[u8] = b"==== next file\n";
 const NEXT_SIDE: &[u8] = b"==== next side\n";

@@ -1,0 +1,85 @@
+//! A host that keeps the GPU or the step waiting because it lacks CPU.
+
+use crate::report::table::seconds;
+use inferometer_model::{Clock, Gpu};
+
+use super::{Evidence, Finding};
+use crate::comparison::noise;
+use crate::comparison::part::Kind;
+use crate::comparison::side::{HostCpu, Side, Unit};
+
+/// A delay is named if it grew by this share of the time that was lost, and by this factor. Sums
+/// over many threads wander, and most of their waits hold up no step.
+const LEAST_SHARE: f64 = 0.25;
+const LEAST_FACTOR: f64 = 1.5;
+/// The least share of the time in which a thread must have used a whole core.
+const SATURATED: f64 = 0.8;
+
+pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
+    let Some(lost) = lost_time(evidence) else {
+        return Vec::new();
+    };
+    let each = match evidence.pair.steps[1].unit {
+        Unit::Step => " a step",
+        Unit::Request => " a request",
+        Unit::Recording => "",
+    };
+    let growth = |delay: fn(&HostCpu) -> Option<f64>| {
+        let [old, new] = [0, 1].map(|side| per_step(evidence, side, delay));
+        let (old, new) = old.zip(new)?;
+        (new - old >= LEAST_SHARE * lost && new >= LEAST_FACTOR * old).then_some(new - old)
+    };
+    let finding = |kind, change, text| Finding {
+        change,
+        ..Finding::new(kind, Gpu::None, text)
+    };
+
+    let mut findings = Vec::new();
+    if let Some(more) = growth(|cpu| cpu.wait) {
+        let text = format!("the process waited {} more{each} for a core", seconds(more));
+        findings.push(finding("cpu_wait", Some(more), text));
+    }
+    if let Some(more) = growth(|cpu| cpu.throttled) {
+        let text = format!("its cgroup was throttled {} more{each}", seconds(more));
+        findings.push(finding("cpu_throttling", Some(more), text));
+    }
+    // Where the CPU does the work, a whole core is no news unless it is new.
+    let [was, is] = evidence.sides.map(is_saturated);
+    if is == Some(true) && (evidence.pair.clock() == Clock::Device || was == Some(false)) {
+        let text = "one thread of the process is using a whole core".into();
+        findings.push(finding("cpu_saturation", None, text));
+    }
+    findings
+}
+
+/// The growth of a GPU's idle time or, without device time, of the step, if it is more than noise.
+fn lost_time(evidence: &Evidence) -> Option<f64> {
+    if evidence.pair.clock() == Clock::Device {
+        let idle = (evidence.split.significant()).filter(|part| part.kind == Kind::Idle);
+        let most = idle.map(|part| part.change).reduce(f64::max);
+        return most.filter(|&change| change > 0.0);
+    }
+    let times = evidence.pair.sides().map(|steps| &steps.time);
+    Some(times[1].mean - times[0].mean)
+        .filter(|&change| change > noise::of_mean(times, Clock::Host))
+}
+
+/// The kernel knows no phases, so each gets a delay by its part of all steps' time.
+fn per_step(evidence: &Evidence, at: usize, delay: fn(&HostCpu) -> Option<f64>) -> Option<f64> {
+    let (side, pair) = (evidence.sides[at], evidence.pair);
+    let share = match side.phases.get(&pair.phases[at]) {
+        Some(steps) if !pair.is_stages => steps.time.total() / step_time(side),
+        _ => 1.0,
+    };
+    Some(delay(&side.host_cpu)? * share / pair.steps[at].time.count)
+}
+
+fn step_time(side: &Side) -> f64 {
+    side.phases.values().map(|steps| steps.time.total()).sum()
+}
+
+/// Steps that take longer than the time that passed are those of several processes.
+fn is_saturated(side: &Side) -> Option<bool> {
+    let time = side.host_cpu.elapsed?.max(step_time(side));
+    Some(side.host_cpu.saturated? >= SATURATED * time)
+}

@@ -1,0 +1,157 @@
+//! Why steps take longer than they did: compares two [`Side`]s, splits the change in time per step
+//! into parts that sum to it, and tells causes from noise and from load.
+
+mod findings;
+pub mod from_report;
+mod idle;
+mod modules;
+pub mod noise;
+mod notes;
+mod ops;
+mod pair;
+mod part;
+mod print;
+mod renamed;
+mod rest;
+pub mod side;
+mod sizes;
+mod split;
+mod verdict;
+
+use inferometer_model::{Clock, Gpu, Phase};
+use serde::Serialize;
+
+use findings::{Evidence, Finding};
+use pair::Pair;
+use part::{Judged, Part, total};
+use rest::Rests;
+use side::{Side, Unit};
+use split::Split;
+
+/// The version of the JSON. Fields may be added within a version, and none changes its meaning.
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    #[serde(rename = "inferometer_explanation")]
+    version: u32,
+    verdict: String,
+    unit: Unit,
+    base: Compared,
+    current: Compared,
+    #[serde(rename = "change_seconds_per_step")]
+    change: f64,
+    /// Whether `change` is more than noise, by the steps' own spread or by that of its parts.
+    #[serde(rename = "significant")]
+    is_real: bool,
+    causes: Vec<Part>,
+    improvements: Vec<Part>,
+    waiting: Vec<Part>,
+    findings: Vec<Finding>,
+    /// What timed `parts`, and where.
+    clock: Clock,
+    gpu: Gpu,
+    parts: Vec<Part>,
+    #[serde(rename = "unexplained_seconds_per_step")]
+    unexplained: f64,
+    /// How `parts` differ from the step on each side.
+    rest: Rests,
+    /// The model's modules, which lie within `parts`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    modules: Vec<Part>,
+    notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Compared {
+    label: String,
+    phase: Phase,
+    steps: f64,
+    seconds_per_step: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mean_batch: Option<f64>,
+}
+
+/// Compares the steps of `phase`, or else of the phase with most time. The error says why the two
+/// cannot be compared.
+pub fn explain(base: &Side, current: &Side, phase: Option<Phase>) -> Result<Explanation, String> {
+    let sides = [base, current];
+    let pair = Pair::new(sides, phase)?;
+    let split = Split::new(&pair);
+    let findings = findings::all(&Evidence {
+        sides,
+        pair: &pair,
+        split: &split,
+        is_one_phase: phase.is_some(),
+    });
+
+    let times = pair.sides().map(|steps| &steps.time);
+    let lane = &split.lanes[&split.main];
+    let between = idle::between_steps(&pair, split.main, &lane.parts);
+    let lengths = [0, 1].map(|side| times[side].mean + between[side]);
+    let change = lengths[1] - lengths[0];
+    let found = total(lane.significant()) / change;
+    let is_real = change.abs() > noise::of_mean(times, pair.clock())
+        || change.abs() >= 1e-9 && (0.5..20.0).contains(&found);
+
+    let loads = largest_first(findings.iter().filter_map(|of| of.cause.as_ref()));
+    let increases = largest_first(split.significant().filter(|part| part.change > 0.0));
+    // The ops that a load lengthened follow it, unless it is the lesser part of the change.
+    let is_load_minor = total(&loads) < change / 2.0;
+    let mut causes = [loads, increases].concat();
+    if is_load_minor {
+        causes = largest_first(causes.iter());
+    }
+    let all = split.lanes.values().flat_map(|lane| &lane.parts);
+    let [base, current] = [0, 1].map(|side| Compared {
+        label: sides[side].label.clone(),
+        phase: pair.phases[side],
+        steps: times[side].count,
+        seconds_per_step: lengths[side],
+        mean_batch: pair.steps[side].mean_batch,
+    });
+    let mut explanation = Explanation {
+        version: FORMAT_VERSION,
+        verdict: String::new(),
+        unit: pair.steps[1].unit,
+        base,
+        current,
+        change,
+        is_real,
+        causes,
+        improvements: largest_first(split.significant().filter(|part| part.change < 0.0)),
+        waiting: largest_first(all.filter(|part| part.judged == Judged::Waiting)),
+        findings,
+        clock: pair.clock(),
+        gpu: split.main,
+        parts: lane.parts.clone(),
+        unexplained: change - total(&lane.parts),
+        rest: Rests::new(&pair, split.main, &lane.parts, between),
+        modules: modules::parts(&pair),
+        notes: notes::all(sides, &pair, phase.is_some()),
+    };
+    explanation
+        .notes
+        .extend(notes::own_steps(&pair, split.main));
+    explanation.notes.extend(modules::note(&pair));
+    explanation.notes.extend(renamed::note(&lane.renamed));
+    if between[0].max(between[1]) > 0.0 {
+        let note = "The GPU's wait between steps changed, so it counts in the time of a step.";
+        explanation.notes.push(note.into());
+    }
+    explanation.verdict = explanation.sentence();
+    Ok(explanation)
+}
+
+impl Explanation {
+    /// Whether time per step rose by more than this share of the base's, and not by noise.
+    pub fn rose_by_more_than(&self, share: f64) -> bool {
+        self.is_real && self.change > share * self.base.seconds_per_step
+    }
+}
+
+fn largest_first<'a>(parts: impl Iterator<Item = &'a Part>) -> Vec<Part> {
+    let mut parts = Vec::from_iter(parts.cloned());
+    parts.sort_by(|a, b| b.change.abs().total_cmp(&a.change.abs()));
+    parts
+}

@@ -1,0 +1,255 @@
+//! Picks the steps to compare from each side, and brings them into the same terms.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use inferometer_model::{Clock, EventType, Gpu, Phase};
+
+use super::findings::pageable;
+use super::noise::Background;
+use super::side::{Calls, GpuTime, Op, OpId, Side, Steps, Unit};
+use crate::steps_by_gpu::has_own_workers;
+
+/// How far a step's device work may outlast it before the step's own length says too little.
+const OUTRUN: f64 = 1.1;
+
+pub(super) struct Pair {
+    /// The base's and the current's, which differ only where decoding has come to mix with prefill.
+    pub(super) phases: [Phase; 2],
+    pub(super) steps: [Steps; 2],
+    /// Whether the steps are requests, and their ops stages.
+    pub(super) is_stages: bool,
+    pub(super) notes: Vec<String>,
+    /// Of each clock that timed enough ops to show one.
+    pub(super) backgrounds: BTreeMap<Clock, Background>,
+}
+
+impl Pair {
+    pub(super) fn new(sides: [&Side; 2], phase: Option<Phase>) -> Result<Self, String> {
+        let [base, current] = sides;
+        if let Some(side) = sides.iter().find(|side| has(side) == "nothing") {
+            let label = &side.label;
+            return Err(format!(
+                "{label}: it has no steps, ops or requests to compare; record while it is at work"
+            ));
+        }
+        let mut pair = match (phases(sides, phase), requests(base), requests(current)) {
+            (Some(phases), ..) => Self {
+                phases,
+                steps: [0, 1].map(|side| sides[side].phases[&phases[side]].clone()),
+                is_stages: false,
+                notes: Vec::new(),
+                backgrounds: BTreeMap::new(),
+            },
+            (None, Some(base), Some(current)) if phase.is_none() => Self {
+                phases: [Phase::None; 2],
+                steps: [base, current],
+                is_stages: true,
+                notes: Vec::new(),
+                backgrounds: BTreeMap::new(),
+            },
+            _ => {
+                let [base, current] = sides.map(|side| format!("{} has {}", side.label, has(side)));
+                let (problem, way_out) = match phase {
+                    Some(phase) => (format!("--phase {phase}"), "give a phase that both have"),
+                    None => (
+                        "no phase is on both sides".into(),
+                        "record the same work in the same way",
+                    ),
+                };
+                return Err(format!("{problem}: {base}, and {current}; {way_out}"));
+            }
+        };
+        if pair.steps[0].unit != pair.steps[1].unit {
+            pair.notes
+                .push("Only one side has step marks, so their steps may not be alike.".into());
+        }
+        pair.match_gpus();
+        pageable::match_names(&mut pair.steps);
+        pair.steps.iter_mut().for_each(complete_gpus);
+        pair.include_late_work();
+        let background = |&clock| Some((clock, Background::of(pair.sides(), clock)?));
+        pair.backgrounds = Clock::ALL.iter().filter_map(background).collect();
+        Ok(pair)
+    }
+
+    pub(super) fn sides(&self) -> [&Steps; 2] {
+        self.steps.each_ref()
+    }
+
+    pub(super) fn gpus(&self) -> BTreeSet<Gpu> {
+        let gpus = self.steps.iter().flat_map(|steps| steps.gpus.keys());
+        gpus.copied().collect()
+    }
+
+    /// The clock of the work that the change is split into.
+    pub(super) fn clock(&self) -> Clock {
+        match self.gpus().is_empty() {
+            true => Clock::Host,
+            false => Clock::Device,
+        }
+    }
+
+    /// Whether the GPUs work for different steps, as those of ranks and replicas do.
+    pub(super) fn has_workers_apart(&self) -> bool {
+        let is_apart = |steps: &Steps| {
+            (steps.fed.values()).any(|fed| has_own_workers(fed.count, steps.time.count))
+        };
+        self.steps.iter().any(is_apart)
+    }
+
+    /// Two runs seldom get the same cards, so as many GPUs under other numbers are paired in order.
+    fn match_gpus(&mut self) {
+        let [old, new] = self
+            .sides()
+            .map(|steps| BTreeSet::from_iter(work(steps).into_keys()));
+        if old.is_empty() != new.is_empty() {
+            for steps in &mut self.steps {
+                steps.ops.retain(|id, _| id.clock != Clock::Device);
+            }
+            let note = "Only one side has device time, so the host's time is compared.";
+            self.notes.push(note.into());
+        } else if old.len() != new.len() {
+            let (old, new) = (old.len(), new.len());
+            self.notes
+                .push(format!("The number of GPUs went from {old} to {new}."));
+        } else if old != new {
+            let moved = BTreeMap::from_iter(old.difference(&new).zip(new.difference(&old)));
+            let renumber = |gpu: Gpu| moved.get(&gpu).map_or(gpu, |&&gpu| gpu);
+            let base = &mut self.steps[0];
+            for (mut id, op) in mem::take(&mut base.ops) {
+                id.gpu = renumber(id.gpu);
+                base.ops.entry(id).or_default().add(&op);
+            }
+            let gpus = mem::take(&mut base.gpus).into_iter();
+            base.gpus = gpus.map(|(gpu, time)| (renumber(gpu), time)).collect();
+            let fed = mem::take(&mut base.fed).into_iter();
+            base.fed = fed.map(|(gpu, steps)| (renumber(gpu), steps)).collect();
+            let note = |(old, new)| format!("GPU {new} is compared with the base's GPU {old}.");
+            self.notes.extend(moved.iter().map(note));
+        }
+    }
+
+    /// A step that launches a graph ends long before its work does.
+    fn include_late_work(&mut self) {
+        let is_outrun = |steps: &Steps| {
+            // In a fleet, a GPU with time to spare in its own pods' steps is only a slow pod's.
+            let gpus = steps.gpus.values();
+            (gpus.filter(|gpu| gpu.gaps.is_some() || gpu.idle == 0.0))
+                .any(|gpu| gpu.busy > OUTRUN * steps.time.mean)
+        };
+        if !self.steps.iter().any(is_outrun) {
+            return;
+        }
+        // The host runs ahead, so the idle time in its steps counts only if that is what changed.
+        let [old, new] = self.sides().map(|steps| steps.time.mean);
+        let late = |gpu: &GpuTime| gpu.busy + gpu.gaps.map_or(0.0, |gaps| gaps.before_launched);
+        let [old_late, new_late] =
+            (self.sides()).map(|steps| steps.gpus.values().map(late).fold(0.0, f64::max));
+        let is_host =
+            (new - old).abs() > (0.1 * old.min(new)).max(1.5 * (new_late - old_late).abs());
+        for steps in &mut self.steps {
+            for gpu in steps.gpus.values_mut().filter(|_| !is_host) {
+                if let Some(gaps) = &mut gpu.gaps {
+                    gpu.idle = gaps.before_launched;
+                    gaps.root_sum_square = gaps.between_work_root_sum_square;
+                }
+            }
+            let lengths = steps.gpus.values().map(|gpu| gpu.busy + gpu.idle);
+            steps.time.mean = lengths.fold(steps.time.mean, f64::max);
+            steps.time.quantiles = None;
+        }
+        let note =
+            "The GPU's work outlasts the steps on the host, so a step counts until it is done.";
+        self.notes.push(note.into());
+    }
+}
+
+fn phases(sides: [&Side; 2], asked: Option<Phase>) -> Option<[Phase; 2]> {
+    let time = |phases: &[Phase; 2]| {
+        let of = |side: usize| {
+            let steps = sides[side].phases.get(&phases[side]);
+            steps.filter(|steps| steps.time.count > 0.0)
+        };
+        Some(of(0)?.time.total() + of(1)?.time.total())
+    };
+    let longest = |choices: &[[Phase; 2]]| {
+        let timed = choices.iter().filter_map(|of| Some((*of, time(of)?)));
+        timed.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(of, _)| of)
+    };
+    match asked {
+        Some(phase) => longest(&[[phase; 2]]),
+        None => longest(&Vec::from_iter(Phase::ALL.iter().map(|&phase| [phase; 2])))
+            .or_else(|| longest(&[[Phase::Decode, Phase::Mixed], [Phase::Mixed, Phase::Decode]])),
+    }
+}
+
+fn has(side: &Side) -> String {
+    let kind = |(phase, steps): (&Phase, &Steps)| match (phase, steps.unit) {
+        (Phase::None, Unit::Step) => "steps of no phase".into(),
+        (Phase::None, _) => "no step marks".into(),
+        (phase, _) => format!("{phase} steps"),
+    };
+    match (side.phases.is_empty(), requests(side)) {
+        (false, _) => Vec::from_iter(side.phases.iter().map(kind)).join(" and "),
+        (true, Some(_)) => "only requests".into(),
+        (true, None) => "nothing".into(),
+    }
+}
+
+/// Requests as steps, with their stages as ops. Where they have none, the wait for the first token
+/// is the one part that is known.
+fn requests(side: &Side) -> Option<Steps> {
+    let time = side.requests.duration.filter(|time| time.count > 0.0)?;
+    let op = |name: &str, calls: Calls| {
+        let id = OpId {
+            name: name.into(),
+            event_type: EventType::Op,
+            gpu: Gpu::None,
+            clock: Clock::Host,
+        };
+        let op = Op {
+            calls,
+            own_seconds: calls.total(),
+            noise: calls.noise.map(|noise| noise * calls.count / time.count),
+            ..Op::default()
+        };
+        (id, op)
+    };
+    let mut ops = BTreeMap::from_iter(side.stages.iter().map(|(name, &calls)| op(name, calls)));
+    if ops.is_empty() {
+        let first_token = side.requests.time_to_first_token;
+        ops.extend(first_token.map(|calls| op("time to first token", calls)));
+    }
+    Some(Steps {
+        unit: Unit::Request,
+        time,
+        ops,
+        ..Steps::default()
+    })
+}
+
+/// The own time of each GPU's ops, in all steps.
+fn work(steps: &Steps) -> BTreeMap<Gpu, f64> {
+    let mut work = BTreeMap::new();
+    for (id, op) in steps.ops.iter().filter(|(id, _)| id.clock == Clock::Device) {
+        *work.entry(id.gpu).or_default() += op.own_seconds;
+    }
+    work
+}
+
+fn complete_gpus(steps: &mut Steps) {
+    let time = |(gpu, work): (Gpu, f64)| {
+        let fed = steps.feeding(gpu);
+        let busy = work / fed.count;
+        let derived = GpuTime {
+            steps: fed.count,
+            busy,
+            idle: (fed.mean - busy).max(0.0),
+            ..GpuTime::default()
+        };
+        let given = steps.gpus.get(&gpu).filter(|time| time.steps > 0.0);
+        (gpu, given.copied().unwrap_or(derived))
+    };
+    steps.gpus = work(steps).into_iter().map(time).collect();
+}

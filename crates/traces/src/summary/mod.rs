@@ -1,0 +1,142 @@
+//! Adds recordings up: into the same totals as live data, and a report that says more than they can.
+
+mod details;
+mod gpus;
+mod series;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, UNIX_EPOCH};
+
+use inferometer_analysis::report::{CounterRow, Report};
+use inferometer_model::{Clock, Event, EventType, Gpu, Name, Totals};
+
+use super::recording::CounterSum;
+use super::timeline::{Timeline, length};
+use details::{Details, Seen};
+use gpus::Gpus;
+use series::Series;
+
+pub struct Summary {
+    series: Series,
+    details: Details,
+    gpus: Gpus,
+    /// By kernel, GPU and the counter's name.
+    counters: BTreeMap<(Name, u32, Name), CounterSum>,
+    recordings: u64,
+    /// Device events whose launch is not in their file, and kernels whose geometry is not.
+    without_launch: u64,
+    without_geometry: u64,
+    longest: Option<Duration>,
+    notes: BTreeSet<String>,
+    dropped: BTreeMap<&'static str, u64>,
+}
+
+impl Summary {
+    /// Past `max_series`, the ops that took least time are counted under the overflow name.
+    pub fn new(max_series: usize) -> Self {
+        Self {
+            series: Series::new(max_series),
+            details: Details::default(),
+            gpus: Gpus::default(),
+            counters: BTreeMap::new(),
+            recordings: 0,
+            without_launch: 0,
+            without_geometry: 0,
+            longest: None,
+            notes: BTreeSet::new(),
+            dropped: BTreeMap::new(),
+        }
+    }
+
+    pub fn add(&mut self, timeline: &Timeline) {
+        let recording = &timeline.recording;
+        let mut seen = Seen::default();
+        timeline.for_each(|placed| {
+            if let (Event::Op(key, call), Some(origin)) = (&placed.event, placed.origin) {
+                seen.add(key, call, origin);
+                self.gpus.add_work(key, call, placed.end, placed.in_step);
+                self.without_launch += u64::from(!origin.has_launch);
+                self.without_geometry +=
+                    u64::from(key.event_type == EventType::Kernel && call.launch.is_none());
+            }
+            if self.series.record(placed.event, placed.in_step) {
+                seen.retain(|key| self.series.has(key));
+            }
+        });
+        self.series.end_recording();
+        self.details.add(seen, &recording.gpus);
+        self.gpus.end_recording(timeline);
+
+        for (&(kernel, gpu, counter), more) in &recording.counters {
+            let key = (
+                timeline.label(kernel).clone(),
+                gpu,
+                timeline.label(counter).clone(),
+            );
+            let total = self.counters.entry(key).or_default();
+            total.dispatches += more.dispatches;
+            total.sum += more.sum;
+        }
+        self.recordings += 1;
+        self.longest = self.longest.max(timeline.extent().map(length));
+        self.notes.extend(recording.notes.iter().cloned());
+        for (reason, count) in &recording.dropped {
+            let total = self.dropped.entry(reason).or_default();
+            *total = total.saturating_add(*count);
+        }
+    }
+
+    pub fn finish(mut self) -> (Totals, Report) {
+        let (mut totals, in_steps) = self.series.finish(&mut self.notes);
+        let mut report = Report::with_steps(&totals, &in_steps, self.longest);
+        self.gpus.describe(&mut report);
+        for occupancy in self.details.describe(&mut report) {
+            totals.record(occupancy, UNIX_EPOCH);
+        }
+
+        let counters = self
+            .counters
+            .into_iter()
+            .filter(|(_, total)| total.sum.is_finite());
+        report
+            .counters
+            .extend(counters.map(|((kernel, gpu, counter), total)| {
+                CounterRow::new(
+                    kernel,
+                    Gpu::Index(gpu).into(),
+                    counter,
+                    total.dispatches,
+                    total.sum,
+                )
+            }));
+        if !report
+            .ops
+            .iter()
+            .any(|row| row.labels.clock == Clock::Device)
+        {
+            self.notes
+                .insert("No kernels or copies on a GPU were recorded.".into());
+        }
+        let gaps = [
+            (
+                self.without_launch,
+                "GPU events whose launch was not recorded, and so in no step or range",
+            ),
+            (
+                self.without_geometry,
+                "Kernel calls recorded without grid and block, and so without occupancy",
+            ),
+        ];
+        let gaps = gaps.into_iter().filter(|&(count, _)| count > 0);
+        self.notes
+            .extend(gaps.map(|(count, what)| format!("{what}: {count}.")));
+        report.recordings = Some(self.recordings);
+        report.notes = self.notes.into_iter().collect();
+        for (reason, count) in self.dropped {
+            *report.dropped.entry(reason.into()).or_default() += count;
+        }
+        (totals, report)
+    }
+}

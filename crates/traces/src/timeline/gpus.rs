@@ -1,0 +1,206 @@
+//! When each GPU had nothing to do: in the whole recording, and while steps were open.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use inferometer_model::{Counter, Device, Event, EventType, Gpu, Phase, is_communication};
+
+use super::{Timeline, length};
+use crate::recording::{Interval, MarkRecord};
+
+/// Times are in nanoseconds.
+#[derive(Default)]
+pub struct GpuTimes {
+    /// Between the first device work and the last, on any GPU.
+    pub idle: u64,
+    /// The sum of the squares of the stretches that make it up.
+    pub idle_squares: u128,
+    /// Of a GPU that communicated: the time that it did so with no compute beside it.
+    pub exposed_communication: Option<u64>,
+    pub steps: BTreeMap<Phase, StepTimes>,
+}
+
+/// The steps of the processes that feed a GPU.
+#[derive(Clone, Copy, Default)]
+pub struct StepTimes {
+    pub count: u64,
+    pub busy: u64,
+    pub idle: u64,
+    pub idle_squares: u128,
+    pub prompt_tokens: u64,
+}
+
+/// The moments that some intervals cover, sorted and disjoint.
+#[derive(Default)]
+struct Union(Vec<Interval>);
+
+impl Union {
+    /// `time` starts no earlier than those before it.
+    fn add(&mut self, time: Interval) {
+        match self.0.last_mut() {
+            Some(last) if time.start <= last.end => last.end = last.end.max(time.end),
+            _ => self.0.push(time),
+        }
+    }
+
+    fn length(&self) -> u64 {
+        self.0
+            .iter()
+            .map(|time| time.end.abs_diff(time.start))
+            .sum()
+    }
+
+    fn overlap(&self, other: &Self) -> u64 {
+        let within = |time: &Interval| -> u64 {
+            let first = other.0.partition_point(|other| other.end <= time.start);
+            let met = other.0[first..]
+                .iter()
+                .take_while(|other| other.start < time.end);
+            met.map(|other| {
+                other
+                    .end
+                    .min(time.end)
+                    .abs_diff(other.start.max(time.start))
+            })
+            .sum()
+        };
+        self.0.iter().map(within).sum()
+    }
+
+    /// The sum of the squares of the stretches of `time` that are not covered.
+    fn squared_gaps(&self, time: Interval) -> u128 {
+        let first = self.0.partition_point(|met| met.end <= time.start);
+        let met = self.0[first..]
+            .iter()
+            .take_while(|met| met.start < time.end);
+        let ends = [time.start]
+            .into_iter()
+            .chain(met.clone().map(|met| met.end));
+        let starts = met.map(|met| met.start).chain([time.end]);
+        ends.zip(starts)
+            .map(|(end, start)| u128::from(start.max(end).abs_diff(end)).pow(2))
+            .sum()
+    }
+}
+
+#[derive(Default)]
+struct Activity {
+    busy: Union,
+    compute: Union,
+    communication: Union,
+}
+
+impl Timeline {
+    /// The times of each GPU that did any work.
+    pub fn gpu_times(&self) -> BTreeMap<u32, GpuTimes> {
+        let work = &self.recording.work;
+        let last = work.iter().map(|work| work.time.end).max();
+        let window = Interval {
+            start: work.first().map_or(0, |first| first.time.start),
+            end: last.unwrap_or(0),
+        };
+        let mut users = self.users();
+        let times = |gpu: Activity, users: BTreeSet<u64>| GpuTimes {
+            idle: window.end.abs_diff(window.start) - gpu.busy.length(),
+            idle_squares: gpu.busy.squared_gaps(window),
+            exposed_communication: (!gpu.communication.0.is_empty())
+                .then(|| gpu.communication.length() - gpu.communication.overlap(&gpu.compute)),
+            steps: self.step_times(&gpu, &users),
+        };
+        self.activity()
+            .into_iter()
+            .map(|(index, gpu)| (index, times(gpu, users.remove(&index).unwrap_or_default())))
+            .collect()
+    }
+
+    fn activity(&self) -> BTreeMap<u32, Activity> {
+        let recording = &self.recording;
+        let mut gpus = BTreeMap::<_, Activity>::new();
+        let mut communicates = vec![None; recording.names.len()];
+        for work in &recording.work {
+            let shape = &recording.shapes[work.shape as usize];
+            let gpu = gpus.entry(shape.gpu).or_default();
+            gpu.busy.add(work.time);
+            let mut communicates = || {
+                let known = &mut communicates[shape.name as usize];
+                *known.get_or_insert_with(|| is_communication(self.label(shape.name)))
+            };
+            match shape.event_type {
+                EventType::Kernel if communicates() => gpu.communication.add(work.time),
+                EventType::Kernel | EventType::Graph => gpu.compute.add(work.time),
+                _ => {}
+            }
+        }
+        gpus
+    }
+
+    /// The processes that are known to have launched work on each GPU.
+    fn users(&self) -> BTreeMap<u32, BTreeSet<u64>> {
+        let recording = &self.recording;
+        let mut gpus = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut has_process = vec![false; recording.shapes.len()];
+        for work in &recording.work {
+            let shape = &recording.shapes[work.shape as usize];
+            if !has_process[work.shape as usize]
+                && let Some(call) = self.launch_of(work, shape.process)
+            {
+                has_process[work.shape as usize] = true;
+                let (process, _) = recording.threads[recording.host[call].thread as usize];
+                gpus.entry(shape.gpu).or_default().insert(process);
+            }
+        }
+        gpus
+    }
+
+    /// Counts each step for the GPUs that its process uses.
+    pub(super) fn gpu_step_events(&self, visit: &mut impl FnMut(i64, Event)) {
+        for (index, users) in self.users() {
+            let device = || Device::from(Gpu::Index(index));
+            let mut steps = self.steps_of(&users).peekable();
+            if let (None, Some(work)) = (steps.peek(), self.recording.work.first()) {
+                visit(
+                    work.time.end,
+                    Event::Count(Counter::GpuSteps(device(), Phase::None), 0),
+                );
+            }
+            for step in steps {
+                let (phase, nanos) = (step.mark.phase, length(step.time).as_nanos() as u64);
+                visit(
+                    step.time.end,
+                    Event::Count(Counter::GpuSteps(device(), phase), 1),
+                );
+                visit(
+                    step.time.end,
+                    Event::Count(Counter::GpuStepNanos(device(), phase), nanos),
+                );
+            }
+        }
+    }
+
+    fn steps_of(&self, processes: &BTreeSet<u64>) -> impl Iterator<Item = &MarkRecord> {
+        let process = |thread: u32| self.recording.threads[thread as usize].0;
+        (self.steps.all().iter()).filter(move |step| processes.contains(&process(step.thread)))
+    }
+
+    fn step_times(&self, gpu: &Activity, users: &BTreeSet<u64>) -> BTreeMap<Phase, StepTimes> {
+        let feeding = self.steps_of(users);
+        let mut steps =
+            Vec::from_iter(feeding.map(|step| (step.mark.phase, step.time, step.prompt_tokens)));
+        steps.sort_by_key(|&(phase, time, _)| (phase, time.start));
+        let times = |steps: &[(Phase, Interval, u32)]| {
+            let mut open = Union::default();
+            steps.iter().for_each(|&(_, time, _)| open.add(time));
+            let busy = open.overlap(&gpu.busy);
+            (
+                steps[0].0,
+                StepTimes {
+                    count: steps.len() as u64,
+                    busy,
+                    idle: open.length() - busy,
+                    idle_squares: open.0.iter().map(|&time| gpu.busy.squared_gaps(time)).sum(),
+                    prompt_tokens: steps.iter().map(|&(.., tokens)| u64::from(tokens)).sum(),
+                },
+            )
+        };
+        steps.chunk_by(|a, b| a.0 == b.0).map(times).collect()
+    }
+}

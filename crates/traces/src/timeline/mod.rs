@@ -1,0 +1,299 @@
+//! Puts a recording in order and works out what no single event says: self time, busy time, and
+//! the step and range that launched each piece of device work. The result is the model's events.
+
+mod gpus;
+mod nesting;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::{cmp::Reverse, time::Duration};
+
+use inferometer_model::{
+    BatchClass, Call, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Latency, Name, OpKey,
+    Phase, kernel_name,
+};
+
+use super::recording::{Interval, NameId, Recording, Role, WorkRecord};
+use nesting::Nested;
+use steps::Steps;
+
+/// An event, with what a report can say of it beyond its labels.
+pub struct Placed<'a> {
+    pub event: Event,
+    /// When it ended, on the recording's clock.
+    pub end: i64,
+    /// Whether it ran in a step or was launched from one. A step may have the phase `none`.
+    pub in_step: bool,
+    /// Of device work alone.
+    pub origin: Option<Origin<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    /// The name as the file has it.
+    pub full_name: &'a str,
+    /// The innermost framework op around the launch.
+    pub op: Option<&'a Name>,
+    /// The innermost marked range around the launch.
+    pub range: Option<&'a Name>,
+    /// Whether the file has the call that launched it.
+    pub has_launch: bool,
+}
+
+/// A recording, sorted and analysed.
+pub struct Timeline {
+    pub recording: Recording,
+    /// The `op` label of each name.
+    labels: Vec<Name>,
+    /// For each host record.
+    nested: Vec<Nested>,
+    steps: Steps,
+    /// The host records that have a correlation id, sorted by it and then by process.
+    calls: Vec<u32>,
+}
+
+impl Timeline {
+    pub fn new(mut recording: Recording) -> Self {
+        // Of two events with the same times, the wider role is the outer, whatever the file's order.
+        let depth = |role| match role {
+            Role::Range | Role::Detached => 0,
+            Role::Op => 1,
+            Role::Call(_) => 2,
+        };
+        (recording.host).sort_by_key(|host| {
+            (
+                host.thread,
+                host.time.start,
+                Reverse(host.time.end),
+                depth(host.role),
+            )
+        });
+        nesting::merge_redispatched(&mut recording.host);
+        recording
+            .work
+            .sort_by_key(|work| (work.time.start, Reverse(work.time.end)));
+        recording.memory.sort_by_key(|change| change.at);
+
+        let mut labels: Vec<Name> = recording.names.iter().map(|name| Name::new(name)).collect();
+        let kernels = recording
+            .shapes
+            .iter()
+            .filter(|shape| shape.event_type == EventType::Kernel);
+        let kernels = kernels
+            .map(|shape| shape.name)
+            .chain(recording.counters.keys().map(|key| key.0));
+        for name in std::collections::BTreeSet::from_iter(kernels) {
+            labels[name as usize] = kernel_name(&recording.names[name as usize]);
+        }
+
+        let host = &recording.host;
+        let mut calls: Vec<u32> = (0..host.len() as u32)
+            .filter(|&call| host[call as usize].correlation.is_some())
+            .collect();
+        calls.sort_by_key(|&call| {
+            let call = &host[call as usize];
+            let (process, _) = recording.threads[call.thread as usize];
+            (call.correlation, process, call.time.start)
+        });
+        Self {
+            labels,
+            nested: nesting::of(host),
+            steps: Steps::new(&mut recording.marks, &recording.threads),
+            calls,
+            recording,
+        }
+    }
+
+    /// From the first start to the last end.
+    pub fn extent(&self) -> Option<Interval> {
+        let Recording {
+            host,
+            work,
+            marks,
+            memory,
+            ready,
+            ..
+        } = &self.recording;
+        let moments = memory
+            .iter()
+            .map(|change| change.at)
+            .chain(self.recording.ready_since)
+            .chain(ready.iter().map(|&(at, _)| at));
+        let times = (host.iter().map(|host| host.time))
+            .chain(work.iter().map(|work| work.time))
+            .chain(marks.iter().map(|mark| mark.time))
+            .chain(moments.map(|at| Interval { start: at, end: at }));
+        times.reduce(|all, next| Interval {
+            start: all.start.min(next.start),
+            end: all.end.max(next.end),
+        })
+    }
+
+    pub fn label(&self, name: NameId) -> &Name {
+        &self.labels[name as usize]
+    }
+
+    /// Yields every event, kind by kind.
+    pub fn for_each<'a>(&'a self, mut visit: impl FnMut(Placed<'a>)) {
+        let mut plain = |end, event| {
+            visit(Placed {
+                event,
+                end,
+                in_step: false,
+                origin: None,
+            })
+        };
+        for step in self.steps.all() {
+            let (phase, size) = (step.mark.phase, step.mark.batch_size);
+            let key = Latency::Step(phase, BatchClass::of(size));
+            plain(step.time.end, Event::Latency(key, length(step.time).into()));
+            if size > 0 {
+                plain(
+                    step.time.end,
+                    Event::Count(Counter::Sequences(phase), size.into()),
+                );
+            }
+        }
+        self.gpu_step_events(&mut plain);
+        self.recording
+            .ready
+            .iter()
+            .for_each(|(end, event)| plain(*end, event.clone()));
+        self.memory_events(plain);
+        self.host_events(&mut visit);
+        self.device_events(&mut visit);
+    }
+
+    fn host_events<'a>(&self, visit: &mut impl FnMut(Placed<'a>)) {
+        for (host, nested) in self.recording.host.iter().zip(&self.nested) {
+            let event_type = if let Role::Call(of) = host.role {
+                of
+            } else {
+                EventType::Op
+            };
+            let phase = self.steps.phase_at(host.thread, host.time.start);
+            let mut key = OpKey::new(self.label(host.name).clone(), event_type, Gpu::None);
+            key.phase = phase.unwrap_or_default();
+            let mut call = Call::new(length(host.time));
+            call.self_time =
+                (host.role != Role::Detached).then(|| Duration::from_nanos(nested.self_nanos));
+            call.failed = host.failed;
+            let (end, in_step) = (host.time.end, phase.is_some());
+            visit(Placed {
+                event: Event::Op(key, call),
+                end,
+                in_step,
+                origin: None,
+            });
+        }
+    }
+
+    /// An overlap is the self time of the work that began first, so self times sum to busy time.
+    fn device_events<'a>(&'a self, visit: &mut impl FnMut(Placed<'a>)) {
+        let mut busy_until = BTreeMap::new();
+        for work in &self.recording.work {
+            let shape = &self.recording.shapes[work.shape as usize];
+            let until: &mut i64 = busy_until.entry(shape.gpu).or_insert(i64::MIN);
+            let own = work
+                .time
+                .end
+                .saturating_sub(work.time.start.max(*until))
+                .max(0) as u64;
+            *until = work.time.end.max(*until);
+
+            let launch = self.launch_of(work, shape.process);
+            let phase: Option<Phase> = launch.and_then(|at| {
+                let call = &self.recording.host[at];
+                self.steps.phase_at(call.thread, call.time.start)
+            });
+            let around = launch.map(|at| self.nested[at]).unwrap_or_default();
+            let origin = Origin {
+                full_name: &self.recording.names[shape.name as usize],
+                op: around.op.map(|name| self.label(name)),
+                range: around.range.map(|name| self.label(name)),
+                has_launch: launch.is_some(),
+            };
+
+            let gpu = Gpu::Index(shape.gpu);
+            let mut key = OpKey::new(self.label(shape.name).clone(), shape.event_type, gpu);
+            (key.clock, key.phase) = (Clock::Device, phase.unwrap_or_default());
+            let mut call = Call::new(length(work.time));
+            call.self_time = Some(Duration::from_nanos(own));
+            call.bytes = shape.has_bytes.then_some(work.bytes);
+            (call.route, call.launch) = (shape.route, shape.launch);
+
+            let (end, in_step) = (work.time.end, phase.is_some());
+            visit(Placed {
+                event: Event::Op(key, call),
+                end,
+                in_step,
+                origin: Some(origin),
+            });
+            let busy = Event::Count(Counter::BusyNanos(gpu.into()), own);
+            visit(Placed {
+                event: busy,
+                end,
+                in_step,
+                origin: None,
+            });
+        }
+    }
+
+    /// The index of the host record that launched `work`.
+    fn launch_of(&self, work: &WorkRecord, process: Option<u64>) -> Option<usize> {
+        let Recording { host, threads, .. } = &self.recording;
+        // Each process counts its own ids.
+        let key = |call: u32| {
+            let call = &host[call as usize];
+            (
+                call.correlation,
+                process.map(|_| threads[call.thread as usize].0),
+            )
+        };
+        let wanted = (Some(work.correlation?), process);
+        let first = self.calls.partition_point(|&call| key(call) < wanted);
+        let call = *self.calls.get(first)?;
+        (key(call) == wanted).then_some(call as usize)
+    }
+
+    fn memory_events(&self, mut visit: impl FnMut(i64, Event)) {
+        let allocator = Name::new("allocator");
+        let mut levels = BTreeMap::new();
+        for change in &self.recording.memory {
+            let device = Device::from(change.gpu.map_or(Gpu::None, Gpu::Index));
+            let (in_use, peak): &mut (u64, u64) = levels.entry(change.gpu).or_default();
+            *in_use = change
+                .in_use
+                .unwrap_or(in_use.saturating_add_signed(change.bytes));
+            *peak = (*peak).max(*in_use);
+
+            let counter = if change.bytes < 0 {
+                Counter::Freed
+            } else {
+                Counter::Allocated
+            };
+            let counter = counter(allocator.clone(), device.clone());
+            visit(
+                change.at,
+                Event::Count(counter, change.bytes.unsigned_abs()),
+            );
+            // Frees alone, of what was allocated before the recording, tell no level.
+            if *peak > 0 {
+                visit(
+                    change.at,
+                    Event::Level(Gauge::MemoryInUse(device.clone()), *in_use as f64),
+                );
+                visit(
+                    change.at,
+                    Event::Level(Gauge::MemoryPeak(device), *peak as f64),
+                );
+            }
+        }
+    }
+}
+
+pub fn length(time: Interval) -> Duration {
+    Duration::from_nanos(time.end.abs_diff(time.start))
+}

@@ -1,0 +1,137 @@
+//! Reads `OTEL_*` variables as people type them, and words what is wrong with one.
+
+use std::{fmt::Display, time::Duration};
+
+use inferometer_model::printable;
+
+use crate::net::client::TlsError;
+
+/// The longest interval or timeout.
+const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A variable that cannot be used as it is set.
+#[derive(Debug, thiserror::Error)]
+#[error("{variable}: {problem}")]
+pub struct SettingError {
+    variable: String,
+    problem: String,
+}
+
+impl From<TlsError> for SettingError {
+    fn from(error: TlsError) -> Self {
+        Self {
+            variable: error.setting,
+            problem: error.problem,
+        }
+    }
+}
+
+/// What is pushed. Each has variables of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Signal {
+    Metrics,
+    Traces,
+}
+
+impl Signal {
+    /// As the name of a variable spells it.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Metrics => "METRICS",
+            Self::Traces => "TRACES",
+        }
+    }
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Metrics => "/v1/metrics",
+            Self::Traces => "/v1/traces",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Variables<'a>(pub &'a dyn Fn(&str) -> Option<String>, pub Signal);
+
+impl Variables<'_> {
+    /// By the specification, an empty variable is an unset one.
+    pub fn get(self, name: &str) -> Option<Variable> {
+        let value = self.0(name)?;
+        let value = value.trim();
+        // Docker's env files and Compose's lists pass quotes on as part of the value.
+        let unquoted = ['"', '\'']
+            .into_iter()
+            .find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+        let value = unquoted.unwrap_or(value).trim();
+        (!value.is_empty()).then(|| Variable {
+            name: name.into(),
+            value: value.into(),
+        })
+    }
+
+    /// An option of the OTLP exporter: the one for this signal, or else the one for all signals.
+    pub fn otlp(self, option: &str) -> Option<Variable> {
+        self.get(&format!("OTEL_EXPORTER_OTLP_{}_{option}", self.1.word()))
+            .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{option}")))
+    }
+}
+
+/// A variable that is set. It has no `Debug`, since its value may be a secret.
+#[derive(Clone)]
+pub(super) struct Variable {
+    pub name: String,
+    pub value: String,
+}
+
+impl Variable {
+    pub fn error(&self, problem: impl Display) -> SettingError {
+        SettingError {
+            variable: self.name.clone(),
+            problem: problem.to_string(),
+        }
+    }
+
+    /// The meaning of the value among `choices`, whatever its case and separators.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, SettingError> {
+        let letters = |text: &str| text.replace([' ', '-', '_', '/'], "").to_lowercase();
+        let chosen = (choices.iter()).find(|(name, _)| letters(name) == letters(&self.value));
+        chosen.map(|&(_, meaning)| meaning).ok_or_else(|| {
+            let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+            let (value, names) = (printable(&self.value), names.join(", "));
+            self.error(format!("`{value}` is not known; use one of {names}"))
+        })
+    }
+
+    pub fn flag(&self) -> Result<bool, SettingError> {
+        self.choice(&[("true", true), ("false", false), ("1", true), ("0", false)])
+    }
+
+    /// By the specification, a timeout of zero is no limit.
+    pub fn timeout(&self) -> Result<Duration, SettingError> {
+        let timeout = self.duration()?;
+        Ok(if timeout.is_zero() {
+            MAX_DURATION
+        } else {
+            timeout
+        })
+    }
+
+    pub fn interval(&self) -> Result<Duration, SettingError> {
+        Some(self.duration()?)
+            .filter(|&interval| interval >= Duration::from_millis(1))
+            .ok_or_else(|| self.error("the interval must be at least 1 ms"))
+    }
+
+    fn duration(&self) -> Result<Duration, SettingError> {
+        let duration = match self.value.parse::<f64>() {
+            Ok(millis) => Duration::try_from_secs_f64(millis / 1e3).ok(),
+            Err(_) => humantime::parse_duration(&self.value.to_lowercase()).ok(),
+        };
+        duration.filter(|&d| d <= MAX_DURATION).ok_or_else(|| {
+            self.error(format!(
+                "`{}` is not a time of up to a day; give milliseconds, as in 10000, or a unit, as in 10s",
+                printable(&self.value)
+            ))
+        })
+    }
+}

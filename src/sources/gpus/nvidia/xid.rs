@@ -1,0 +1,58 @@
+//! Xid errors, which the driver gives as events and does not count.
+
+use std::{collections::BTreeMap, time::SystemTime};
+
+use inferometer_model::catalogue::{CARD_ERRORS, CARD_XIDS};
+use nvml_wrapper::{Device, EventSet, error::NvmlError};
+use nvml_wrapper::{bitmasks::event::EventTypes, enums::event::XidError};
+
+use super::answer;
+use crate::sources::gpus::sheet::Sheet;
+
+/// A storm of events must not keep the poll from the other readings.
+const MAX_EVENTS_A_POLL: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Xids {
+    /// The subscription, and when it was made.
+    events: Option<(EventSet<'static>, SystemTime)>,
+    is_unsupported: bool,
+    counts: BTreeMap<String, u64>,
+}
+
+impl Xids {
+    /// The counts are written even for a card that no longer answers, since they say why.
+    pub(super) fn read(&mut self, device: &Device<'static>, sheet: &mut Sheet) {
+        if self.events.is_none() && !self.is_unsupported {
+            let events = subscribe(device);
+            self.is_unsupported = matches!(events, Err(NvmlError::NotSupported));
+            self.events = answer(sheet, events).map(|events| (events, SystemTime::now()));
+        }
+        let Some((events, since)) = &self.events else {
+            return;
+        };
+        for _ in 0..MAX_EVENTS_A_POLL {
+            let event = match events.wait(0) {
+                Err(NvmlError::Timeout) => None,
+                event => answer(sheet, event),
+            };
+            let xid = match event.map(|event| event.event_data) {
+                None => break,
+                Some(None) => continue,
+                Some(Some(XidError::Value(xid))) => xid.to_string(),
+                Some(Some(XidError::Unknown)) => "unknown".into(),
+            };
+            *self.counts.entry(xid).or_default() += 1;
+        }
+        let total = self.counts.values().sum::<u64>() as f64;
+        sheet.counter(&CARD_ERRORS, &[("error.type", "xid")], *since, Some(total));
+        for (xid, &count) in &self.counts {
+            sheet.counter(&CARD_XIDS, &[("xid", xid)], *since, Some(count as f64));
+        }
+    }
+}
+
+fn subscribe(device: &Device<'static>) -> Result<EventSet<'static>, NvmlError> {
+    let events = device.nvml().create_event_set()?;
+    (device.register_events(EventTypes::CRITICAL_XID_ERROR, events)).map_err(|error| error.error)
+}

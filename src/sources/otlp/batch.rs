@@ -1,0 +1,192 @@
+//! One request's spans on their way into the store: all the good ones or, if it is refused, none.
+
+use std::{collections::BTreeMap, mem, ops::Range, rc::Rc, time::SystemTime};
+
+use inferometer_model::{Event, Identity};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTracePartialSuccess, ExportTraceServiceResponse,
+};
+
+use super::protobuf::{self, Sink};
+use super::{op, step};
+use crate::sources::ingest::engines::{self, Description};
+use crate::sources::ingest::refusal::Refusal;
+use crate::sources::ingest::span::{Attributes, BadSpan, Span, Value};
+use crate::sources::ingest::{Ingest, Rules, names::Names};
+use crate::store::lock;
+use crate::store::slow_steps;
+
+/// The `source` label of accepted spans.
+pub(super) const SOURCE: &str = "spans";
+
+/// The events that wait in memory, and that are recorded under one hold of the store's lock.
+pub(super) const MAX_PENDING: usize = 2048;
+
+/// Records the spans of `request`, which is protobuf.
+pub(super) fn record(
+    ingest: &Ingest,
+    request: &[u8],
+) -> Result<ExportTraceServiceResponse, Refusal> {
+    let mut batch = Batch {
+        ingest,
+        unchecked: Some(request),
+        // Few spans take less than this many bytes.
+        events: Vec::with_capacity((request.len() / 64).min(MAX_PENDING)),
+        names: mem::take(&mut lock(&ingest.names)),
+        runs: Vec::new(),
+        described: Vec::new(),
+        resource: None,
+        with_model: None,
+        spans: 0,
+        rejected: BTreeMap::new(),
+    };
+    protobuf::decode(request, &mut batch)?;
+    batch.flush();
+    mem::swap(&mut batch.names, &mut lock(&ingest.names));
+    Ok(batch.finish())
+}
+
+struct Batch<'a> {
+    ingest: &'a Ingest,
+    /// The request, until it is known that it will not be refused.
+    unchecked: Option<&'a [u8]>,
+    events: Vec<Event>,
+    names: Names,
+    /// Whose `events` are: so many of one identity, then so many of the next.
+    runs: Vec<(Rc<Identity>, usize)>,
+    /// The spans that describe a request to a model, each with its place in `events`.
+    described: Vec<(Description, Range<usize>)>,
+    /// The identity of the current resource, once a span has needed it.
+    resource: Option<Rc<Identity>>,
+    /// The same with the model that a span named last.
+    with_model: Option<Rc<Identity>>,
+    spans: u64,
+    /// For each reason, how many spans had it, and what was wrong with the first.
+    rejected: BTreeMap<&'static str, (u64, String)>,
+}
+
+impl Sink for Batch<'_> {
+    fn next_resource(&mut self) {
+        (self.resource, self.with_model) = (None, None);
+    }
+
+    #[inline]
+    fn span(&mut self, span: Result<Span<'_>, BadSpan>) -> Result<(), Refusal> {
+        self.spans += 1;
+        let before = self.events.len();
+        if let Err(bad) = span.and_then(|span| self.add(&span)) {
+            self.events.truncate(before);
+            let first = || (0, format!("span {}: {}", self.spans, bad.message));
+            self.rejected.entry(bad.reason).or_insert_with(first).0 += 1;
+        }
+        if self.events.len() >= MAX_PENDING {
+            // Only a request that does not fit in memory as events is read twice.
+            self.unchecked.take().map_or(Ok(()), protobuf::check)?;
+            self.flush();
+        }
+        Ok(())
+    }
+}
+
+impl Batch<'_> {
+    fn add(&mut self, span: &Span) -> Result<(), BadSpan> {
+        // A Collector has sent our own trace back, whose ops are in a recorder's totals.
+        if span.scope == slow_steps::spans::SCOPE {
+            return Ok(());
+        }
+        let (rules, before) = (&self.ingest.rules, self.events.len());
+        let model = engines::read(span, &mut self.names, &mut self.events)?;
+        let told = before..self.events.len();
+        if !step::read(span, &mut self.events)?
+            && let Some(name) = self.names.op(span.name, rules)
+        {
+            op::read(span, name, &mut self.events)?;
+        }
+        let added = self.events.len() - before;
+        if added == 0 {
+            return Ok(());
+        }
+
+        let resource =
+            &*(self.resource).get_or_insert_with(|| Rc::new(identity(span.resource, rules)));
+        if !told.is_empty() {
+            let service = resource.get(Identity::SERVICE);
+            let description = Description::of(span, service, model, &self.events[told.clone()]);
+            self.described.extend(description.zip(Some(told)));
+        }
+        let identity = match model.filter(|_| resource.get(Identity::MODEL).is_none()) {
+            None => resource,
+            Some(model) => {
+                (self.with_model).take_if(|known| known.get(Identity::MODEL) != Some(model));
+                (self.with_model)
+                    .get_or_insert_with(|| Rc::new(Identity::clone(resource).with_model(model)))
+            }
+        };
+        match self.runs.last_mut() {
+            Some((last, events)) if Rc::ptr_eq(last, identity) => *events += added,
+            _ => self.runs.push((Rc::clone(identity), added)),
+        }
+        Ok(())
+    }
+
+    /// The places in `events` of what other spans have told already, in rising order. It waits for
+    /// the flush, so that a refused request is not remembered.
+    fn repeated(&mut self) -> Vec<usize> {
+        let mut places = Vec::new();
+        if !self.described.is_empty() {
+            let mut repeats = lock(&self.ingest.repeats);
+            for (description, told) in self.described.drain(..) {
+                let known = repeats.add(&description);
+                places.extend(told.filter(|&place| known.covers(&self.events[place])));
+            }
+        }
+        places
+    }
+
+    fn flush(&mut self) {
+        let now = SystemTime::now();
+        self.ingest.indices.resolve(&mut self.events);
+        let mut repeated = self.repeated().into_iter().peekable();
+        let mut events = self.events.iter().enumerate();
+        for (identity, count) in self.runs.drain(..) {
+            let mut run = (events.by_ref().take(count))
+                .filter(|(place, _)| repeated.next_if_eq(place).is_none())
+                .map(|(_, event)| event);
+            self.ingest.store.record(&identity, &mut run, now);
+            run.for_each(drop);
+        }
+        self.events.clear();
+    }
+
+    fn finish(self) -> ExportTraceServiceResponse {
+        let mut rejected = 0;
+        let mut causes = Vec::new();
+        for (reason, (count, first)) in self.rejected {
+            self.ingest.health.count_dropped(reason, count);
+            rejected += count;
+            causes.push(match count {
+                1 => first,
+                _ => format!("{first} ({} more with {reason})", count - 1),
+            });
+        }
+        (self.ingest.health).count_accepted(SOURCE, self.spans - rejected);
+        ExportTraceServiceResponse {
+            partial_success: (rejected > 0).then(|| ExportTracePartialSuccess {
+                rejected_spans: rejected as i64,
+                error_message: causes.join("; "),
+            }),
+        }
+    }
+}
+
+fn identity(resource: Attributes, rules: &Rules) -> Identity {
+    let labels = resource.iter().filter(|(key, _)| rules.is_identity(key));
+    labels.fold(Identity::default(), |identity, (key, value)| match value {
+        Value::Text(text) => identity.with(key, text.trim()),
+        Value::Integer(integer) => identity.with(key, &integer.to_string()),
+        // As `2.0`, the way that the version was written.
+        Value::Float(float) => identity.with(key, &format!("{float:?}")),
+        Value::Flag(flag) => identity.with(key, &flag.to_string()),
+        Value::Other => identity,
+    })
+}

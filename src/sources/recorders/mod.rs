@@ -1,0 +1,136 @@
+//! The totals that recorders in other processes send, counted once however often they arrive.
+
+mod cgroups;
+mod instances;
+mod processes;
+mod slow_step;
+
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use axum::{Router, http::StatusCode, routing::post};
+use inferometer_model::wire::{self, Batch, DecodeError};
+use inferometer_model::{Counter, Event, HostCpu, Reading};
+
+use crate::sources::ingest::{Ingest, body::Incoming};
+use crate::sources::otlp;
+use crate::store::{Source, SourceError, Store, lock};
+use instances::Instances;
+use processes::Process;
+
+const SOURCE: &str = "recorder";
+const MALFORMED: &str = "malformed_batch";
+const UNKNOWN_VERSION: &str = "unknown_batch_version";
+const UNKNOWN_SERIES: &str = "unknown_series";
+const TOO_MANY_GAUGES: &str = "too_many_gauges";
+
+#[derive(Clone)]
+struct Recorders {
+    ingest: Arc<Ingest>,
+    instances: Arc<Mutex<Instances>>,
+}
+
+/// The recorders' routes. Their clones share their state, so make them once for all listeners.
+pub(crate) fn routes(ingest: Arc<Ingest>) -> Router {
+    ingest.health.count_accepted(SOURCE, 0);
+    for reason in [MALFORMED, UNKNOWN_VERSION, UNKNOWN_SERIES, TOO_MANY_GAUGES] {
+        ingest.health.count_dropped(reason, 0);
+    }
+    let instances = Arc::default();
+    ingest.store.add_source(Gauges(Arc::clone(&instances)));
+    let slow_steps = post(slow_step::receive).with_state(Arc::clone(&ingest));
+    let recorders = Recorders { ingest, instances };
+    Router::new()
+        .route(wire::PATH, post(receive))
+        .route(inferometer_model::slow_step::PATH, slow_steps)
+        .with_state(recorders)
+}
+
+async fn receive(State(recorders): State<Recorders>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let ingest = &recorders.ingest;
+    match Incoming::new(body, &ingest.budget).read().await {
+        Ok(body) => (recorders.take(&body, SystemTime::now()))
+            .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
+            .into_response(),
+        Err(refusal) => otlp::refuse(ingest, &head.headers, refusal),
+    }
+}
+
+impl Recorders {
+    fn take(&self, body: &[u8], now: SystemTime) -> Result<(), DecodeError> {
+        let Ingest {
+            store,
+            rules,
+            indices,
+            health,
+            ..
+        } = &*self.ingest;
+        let (mut batch, unknown) = Batch::decode(body).inspect_err(|error| {
+            let is_newer = matches!(error, DecodeError::Version(_));
+            health.count_dropped(if is_newer { UNKNOWN_VERSION } else { MALFORMED }, 1);
+        })?;
+        indices.resolve(&mut batch.events);
+        let identity = batch.identity.only(|key| rules.is_identity(key));
+        let (mut sums, mut levels) = (Vec::new(), Vec::new());
+        for mut event in batch.events {
+            if let Some(name) = event.op_name_mut() {
+                let Some(renamed) = rules.recorded_op(name) else {
+                    continue;
+                };
+                *name = renamed;
+            }
+            match event {
+                Event::Level(gauge, level) => levels.push((gauge, level)),
+                sum => sums.push(sum),
+            }
+        }
+
+        // Held until the totals are in, so that a retry is not acknowledged before they are.
+        let mut instances = lock(&self.instances);
+        if instances.admit(batch.instance, batch.sequence, batch.is_last, now) {
+            for event in &mut sums {
+                if let Event::Count(Counter::HostCpu(HostCpu::Throttled), rise) = event {
+                    *rise =
+                        (instances.cgroups).news(&identity, &batch.throttled_cgroups, *rise, now);
+                }
+            }
+            let process = match batch.process {
+                Some(id) => Process::Named(id, identity.clone()),
+                None => Process::Unnamed(batch.instance),
+            };
+            (instances.processes).count_steps_by_gpu(process, &mut sums, batch.is_last, now);
+            store.record(&identity, sums, now);
+            if !batch.is_last && !instances.hold(batch.instance, identity, levels, now) {
+                health.count_dropped(TOO_MANY_GAUGES, 1);
+            }
+            health.count_accepted(SOURCE, 1);
+            health.count_dropped(UNKNOWN_SERIES, unknown);
+        }
+        Ok(())
+    }
+}
+
+/// Gives each snapshot the gauges of the processes that are still there.
+struct Gauges(Arc<Mutex<Instances>>);
+
+impl Source for Gauges {
+    fn name(&self) -> &'static str {
+        "recorders"
+    }
+
+    fn poll(&mut self, store: &Store, now: SystemTime) -> Result<Vec<Reading>, SourceError> {
+        let mut instances = lock(&self.0);
+        instances.expire(now);
+        store.clear_gauges();
+        for (identity, (heard, levels)) in instances.levels() {
+            let events = levels
+                .into_iter()
+                .map(|(gauge, level)| Event::Level(gauge, level));
+            store.record(identity, events, heard);
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,184 @@
+//! The last few slow steps: kept for download, linked by exemplars, and queued to be sent on.
+
+pub(crate) mod spans;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use inferometer_model::slow_step::{Rate, SlowStep};
+use inferometer_model::{BatchClass, Event, Exemplar, Histogram, Identity, Latency, Reading};
+use inferometer_recorder::slow::Watch;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::sources::ingest::Health;
+use crate::store::{Store, lock};
+
+const MAX_KEPT: usize = 64;
+const MAX_KEPT_BYTES: usize = 16 << 20;
+const MAX_QUEUED: usize = 16;
+
+/// For all recorders together. The ranks of a node stall at once, so a burst holds them all.
+const RATE: Rate = Rate {
+    burst: 32,
+    interval: Duration::from_secs(1),
+};
+
+/// How often the recorder in this process is asked.
+const POLL: Duration = Duration::from_millis(500);
+
+const SOURCE: &str = "slow_steps";
+
+/// Why the exporter gave up on a slow step, or on sending it on.
+#[derive(Clone, Copy)]
+pub(crate) enum Loss {
+    Malformed,
+    UnknownVersion,
+    RateLimit,
+    QueueFull,
+    PushFailed,
+}
+
+impl Loss {
+    /// The `reason` labels, in the order of the variants.
+    const REASONS: [&str; 5] = [
+        "slow_step_malformed",
+        "slow_step_unknown_version",
+        "slow_step_rate_limit",
+        "slow_step_queue_full",
+        "slow_step_push_failed",
+    ];
+}
+
+#[derive(Default)]
+pub(crate) struct SlowSteps {
+    kept: Mutex<Kept>,
+    queue: OnceLock<mpsc::Sender<Arc<SlowStep>>>,
+    /// Made with the first slow step, so that an exporter without any has none of its series.
+    health: OnceLock<Health>,
+}
+
+#[derive(Default)]
+struct Kept {
+    /// In the order of arrival.
+    steps: VecDeque<Arc<SlowStep>>,
+    first_arrival: Option<Instant>,
+    debt: u64,
+}
+
+impl SlowSteps {
+    /// Those that are kept, the latest to start first.
+    pub(crate) fn newest_first(&self) -> Vec<Arc<SlowStep>> {
+        let mut steps = Vec::from(lock(&self.kept).steps.clone());
+        steps.sort_by_key(|step| std::cmp::Reverse(step.start_unix_nanos()));
+        steps
+    }
+
+    /// Every step from now on, for the one task that sends them on.
+    pub(crate) fn subscribe(&self) -> mpsc::Receiver<Arc<SlowStep>> {
+        let (queue, steps) = mpsc::channel(MAX_QUEUED);
+        self.queue.get_or_init(|| queue);
+        steps
+    }
+
+    pub(crate) fn count(&self, loss: Loss) {
+        self.health().count_dropped(Loss::REASONS[loss as usize], 1);
+    }
+
+    pub(crate) fn readings(&self) -> Vec<Reading> {
+        self.health.get().map(Health::readings).unwrap_or_default()
+    }
+
+    fn health(&self) -> &Health {
+        self.health.get_or_init(|| {
+            let health = Health::new(SystemTime::now());
+            health.count_accepted(SOURCE, 0);
+            for reason in Loss::REASONS {
+                health.count_dropped(reason, 0);
+            }
+            health
+        })
+    }
+
+    /// Says whether `step` is new and within the limit on their rate.
+    fn keep(&self, step: &Arc<SlowStep>, now: Instant) -> bool {
+        let mut kept = lock(&self.kept);
+        if kept.steps.iter().any(|known| known.id == step.id) {
+            return false;
+        }
+        let elapsed = now.duration_since(*kept.first_arrival.get_or_insert(now));
+        let Some(debt) = RATE.admit(kept.debt, elapsed) else {
+            self.count(Loss::RateLimit);
+            return false;
+        };
+        kept.debt = debt;
+        kept.steps.push_back(Arc::clone(step));
+        let mut bytes: usize = kept.steps.iter().map(|step| size_of_events(step)).sum();
+        while (kept.steps.len() > MAX_KEPT || bytes > MAX_KEPT_BYTES)
+            && let Some(oldest) = kept.steps.pop_front()
+        {
+            bytes -= size_of_events(&oldest);
+        }
+        drop(kept);
+
+        self.health().count_accepted(SOURCE, 1);
+        if (self.queue.get()).is_some_and(|queue| queue.try_send(Arc::clone(step)).is_err()) {
+            self.count(Loss::QueueFull);
+        }
+        true
+    }
+}
+
+fn size_of_events(step: &SlowStep) -> usize {
+    let sizes = step.events.iter().map(|event| {
+        let uuid = event.op.as_ref().and_then(|op| op.device.uuid.as_deref());
+        size_of_val(event) + event.name.len() + uuid.map_or(0, str::len)
+    });
+    sizes.sum()
+}
+
+/// Takes in a step of the service whose series have `labels`.
+pub(crate) fn receive(store: &Store, labels: &Identity, mut step: SlowStep) {
+    step.events.shrink_to_fit();
+    let (step, now) = (Arc::new(step), SystemTime::now());
+    if store.slow_steps.keep(&step, Instant::now()) {
+        store.record(labels, exemplars(&step, now), now);
+    }
+}
+
+/// Histograms with no counts, since the recorder's totals have those.
+fn exemplars(step: &SlowStep, time: SystemTime) -> impl Iterator<Item = Event> {
+    let class = BatchClass::of(step.batch_size.unwrap_or_default());
+    let whole = (Latency::Step(step.phase, class), step.duration_nanos);
+    let gap = (step.token_gap_nanos).map(|nanos| (Latency::InterToken, nanos));
+    let trace = spans::root(step);
+    [whole].into_iter().chain(gap).map(move |(key, nanos)| {
+        let mut histogram = Histogram::new(key.layout());
+        let value = Duration::from_nanos(nanos);
+        histogram.set_exemplar(Exemplar { value, time, trace });
+        Event::Latencies(key, histogram)
+    })
+}
+
+/// Takes in the slow steps of the recorder in this process until `stop`, and then once more.
+pub(crate) async fn watch_recorder(store: Arc<Store>, stop: CancellationToken) {
+    let mut watch = Watch::new();
+    loop {
+        let pause = stop.run_until_cancelled(tokio::time::sleep(POLL)).await;
+        for mark in watch.take() {
+            let store = Arc::clone(&store);
+            let gather = move || {
+                let identity = inferometer_recorder::identity();
+                let labels = identity.clone().only_standard();
+                receive(&store, &labels, mark.gather(identity));
+            };
+            tokio::task::spawn_blocking(gather).await.ok();
+        }
+        if pause.is_none() {
+            return;
+        }
+    }
+}
