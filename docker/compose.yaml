@@ -18,7 +18,7 @@ services:
       target: exporter
     read_only: true
     mem_limit: 512m
-    # For readings of NVIDIA's cards. It needs the NVIDIA Container Toolkit and Compose 2.30.
+    # For readings of NVIDIA's GPUs. It needs the NVIDIA Container Toolkit and Compose 2.30.
     # gpus: all
     restart: unless-stopped
     ports:

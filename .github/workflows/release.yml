@@ -26,7 +26,12 @@ jobs:
     needs: versions
     permissions:
       contents: read
-    uses: ./.github/workflows/ci.yml
+    strategy:
+      matrix:
+        command: [.ci/run, scripts/check-packaging, scripts/e2e --release]
+    uses: ./.github/workflows/script.yml
+    with:
+      command: ${{ matrix.command }}
 
   # The jobs that compile have no right to publish.
   files:
@@ -131,6 +136,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - uses: rust-lang/crates-io-auth-action@v1
         id: registry
+      # Cargo publishes each crate after those that it depends on.
       # The checks have built the packaged crates, so no build script runs beside the token.
       - run: cargo publish --locked --workspace --no-verify
         env:

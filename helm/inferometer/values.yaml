@@ -58,8 +58,8 @@ push:
   # Keys `tls.crt` and `tls.key`: a client certificate.
   tlsSecret: ""
 
-# Shows the pod every NVIDIA card of its node, for readings only. It requests no nvidia.com/gpu, so
-# all cards stay free for engines. AMD cards need no setting, as every container has sysfs.
+# Shows the pod every NVIDIA GPU of its node, for readings only. It requests no nvidia.com/gpu, so
+# all GPUs stay free for engines. AMD GPUs need no setting, as every container has sysfs.
 # On a node without NVIDIA's runtime the pod never starts. If the cluster has such nodes, add a label
 # of the others to nodeSelector, such as `nvidia.com/gpu.present: "true"`.
 nvidia:

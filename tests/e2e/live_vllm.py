@@ -22,7 +22,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def stand_in_pmu(launcher: Launcher) -> dict[str, str]:
     """Gives `run` CPU counters to read, which most virtual machines lack."""
     library = launcher.path("pmu.so")
-    source = CHECKOUT / "tests/host_cpu/pmu.c"
+    source = CHECKOUT / "tests/integration/host_cpu/pmu.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
     return {"LD_PRELOAD": str(library), "PMU": "user"}
 

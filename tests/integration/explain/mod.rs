@@ -1,0 +1,9 @@
+//! `inferometer explain` on traces and reports that the tests write.
+
+mod causes;
+mod command;
+mod engine;
+mod properties;
+mod serving;
+mod trace;
+mod workers;

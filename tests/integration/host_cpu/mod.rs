@@ -1,0 +1,6 @@
+//! The host's CPU, through the commands.
+
+#![cfg(target_os = "linux")]
+
+mod counters;
+mod explain;
