@@ -5,6 +5,7 @@
 //! trees under `amdgpu/`.
 
 mod binary;
+mod released;
 #[allow(dead_code, reason = "these tests use a part")]
 mod scraper;
 

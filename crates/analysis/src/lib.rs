@@ -1,5 +1,9 @@
 //! Every figure that inferometer derives from totals, and its text. Nothing here does I/O or reads
 //! a clock.
+//!
+//! Only [`report`] is API. The hidden modules serve inferometer's own crates, which pin this one
+//! exactly. They take a `Window`: `breakdown` splits its steps into parts, and `comparison` explains
+//! the change between two.
 
 #[doc(hidden)]
 pub mod breakdown;
@@ -8,3 +12,5 @@ pub mod comparison;
 pub mod report;
 #[doc(hidden)]
 pub mod steps_by_gpu;
+#[doc(hidden)]
+pub mod transfers;

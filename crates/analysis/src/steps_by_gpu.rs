@@ -8,12 +8,6 @@ use inferometer_model::{Counter, Device, Event, Gpu, Latency, Phase};
 /// 64 GPUs, in every phase.
 const MAX_FED: usize = 256;
 
-/// Whether a GPU that was `fed` so many of `all` steps has workers of its own. A few may be
-/// missing from one that has them all.
-pub fn has_own_workers(fed: f64, all: f64) -> bool {
-    fed < 0.9 * all
-}
-
 /// A step counts for the GPUs that have work of its phase within `REACH` batches of its own.
 ///
 /// Device times come later than their step, and a step may end long after its work began. But a

@@ -3,9 +3,11 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use inferometer_analysis::report::{Breakdown, Layer, Report};
+use inferometer_analysis::{breakdown, comparison};
+use inferometer_model::window::{Checkpoint, Window};
 use inferometer_model::{
     BatchClass, Call, Clock, Counter, Event, EventType, Gauge, Gpu, Latency, OpKey, Operation,
-    Phase, SchedulerCount, StepShape, TokenType, Totals,
+    Phase, SchedulerCount, ShapeField, StepShape, TokenType, Totals,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -13,12 +15,37 @@ use serde_json::json;
 
 const MS: Duration = Duration::from_millis(1);
 
-fn report(events: &[Vec<Event>]) -> Report {
-    let mut totals = Totals::default();
+fn record(totals: &mut Totals, events: &[Vec<Event>]) {
     for event in events.iter().flatten() {
         totals.record(event, UNIX_EPOCH);
     }
+}
+
+fn report(events: &[Vec<Event>]) -> Report {
+    let mut totals = Totals::default();
+    record(&mut totals, events);
     Report::new(&totals, Some(Duration::from_secs(2)))
+}
+
+/// The window that holds `events`, in a service that had counted `earlier` before.
+fn window_after(earlier: &[Vec<Event>], events: &[Vec<Event>]) -> Window {
+    let mut totals = Totals::default();
+    record(&mut totals, earlier);
+    let checkpoint = Checkpoint::of(&totals);
+    record(&mut totals, events);
+    Window::since(&checkpoint, &totals, Some(Duration::from_secs(2)))
+}
+
+/// The decode steps of the workers that use `gpu`, and their total time.
+fn steps_on(gpu: u32, steps: u64, ms: u64) -> Vec<Event> {
+    let device = || Gpu::Index(gpu).into();
+    vec![
+        Event::Count(Counter::GpuSteps(device(), Phase::Decode), steps),
+        Event::Count(
+            Counter::GpuStepNanos(device(), Phase::Decode),
+            ms * 1_000_000,
+        ),
+    ]
 }
 
 fn steps(count: usize, phase: Phase, ms: u32) -> Vec<Event> {
@@ -256,30 +283,58 @@ fn each_clock_fills_the_step_by_itself_and_gpus_are_a_mean() {
 }
 
 #[test]
-fn a_gpu_fills_only_the_steps_that_fed_it() {
-    let fed = |gpu, steps, ms: u64| {
-        let device = || Gpu::Index(gpu).into();
-        let nanos = count(
-            Counter::GpuStepNanos(device(), Phase::Decode),
-            ms * 1_000_000,
-        );
-        [
-            count(Counter::GpuSteps(device(), Phase::Decode), steps),
-            nanos,
-        ]
-        .concat()
-    };
+fn a_gpu_fills_only_the_steps_of_its_workers() {
     // Two replicas, of which the second makes one step in four, and a third that marks none.
     let report = report(&[
         steps(4, Phase::Decode, 50),
         calls(3, kernel("gemm", 0), Phase::Decode, 20),
         calls(1, kernel("gemm", 1), Phase::Decode, 40),
         calls(9, kernel("gemm", 2), Phase::Decode, 40),
-        fed(0, 3, 150),
-        fed(1, 1, 50),
-        fed(2, 0, 0),
+        steps_on(0, 3, 150),
+        steps_on(1, 1, 50),
+        steps_on(2, 0, 0),
     ]);
     assert_eq!(parts(&report.time_per_step[0]), ["gemm 25000 50%"]);
+}
+
+#[test]
+fn snapshots_a_report_and_an_explanation_divide_a_gpus_work_by_the_same_steps() {
+    // A replica with one of four steps, and two workers that each run all of a scheduler's four.
+    for (own_steps, expected) in [(1, 0.04), (8, 0.01)] {
+        let events = [
+            steps(4, Phase::Decode, 50),
+            calls(8, kernel("gemm", 0), Phase::Decode, 5),
+            steps_on(0, own_steps, 50 * own_steps),
+        ];
+        let (report, window) = (report(&events), window_after(&engine(), &events));
+        let explained = |window: &Window| {
+            let json = json!(comparison::explain(window, window, None).unwrap());
+            let mut parts = json["parts"].as_array().unwrap().iter();
+            let gemm = parts.find(|part| part["op"] == "gemm").unwrap();
+            gemm["after_seconds_per_step"].as_f64().unwrap()
+        };
+        let found = [
+            report.ops[0].seconds_per_step.unwrap(),
+            report.time_per_step[0].parts[0].seconds,
+            breakdown::break_down(&window.phases[&Phase::Decode])[0].parts[0].seconds,
+            explained(&window),
+            explained(&report.window("saved".into())),
+        ];
+        let is_expected = |seconds: &f64| (seconds - expected).abs() < 1e-12;
+        assert!(found.iter().all(is_expected), "{own_steps}: {found:?}");
+    }
+}
+
+#[test]
+fn a_window_has_the_mean_shape_of_its_own_steps() {
+    let decode = |sequences, context| shaped(StepShape::default().with_decode(sequences, context));
+    let events = [decode(2, 100), decode(3, 300)];
+    let of_snapshots = window_after(&[decode(64, 9000)], &events);
+    for window in [of_snapshots, report(&events).window("saved".into())] {
+        let shape = &window.phases[&Phase::Decode].mean_shape;
+        assert_eq!(shape[&ShapeField::DecodeSequences], 2.5);
+        assert_eq!(shape[&ShapeField::DecodeContext], 200.0);
+    }
 }
 
 #[test]

@@ -40,6 +40,8 @@ mod snapshot;
 mod step_mark;
 mod totals;
 #[doc(hidden)]
+pub mod window;
+#[doc(hidden)]
 pub mod wire;
 
 pub use event::{Launch, Route};

@@ -5,18 +5,17 @@ mod prometheus;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use inferometer_analysis::report::Report;
-use inferometer_model::{Identity, Phase};
+use inferometer_analysis::{comparison, report::Report};
+use inferometer_model::{Identity, Phase, window::Window};
 
 use super::connect::ConnectFlags;
 use super::output;
 use super::report::{Layout, input};
 use super::running::Failure;
-use inferometer_analysis::comparison::{self as explain, side::Side};
 
 /// An error is 1, and a wrong argument 2.
 const REGRESSION_STATUS: u8 = 3;
-/// An op that is folded away on one side only would seem new.
+/// The limit is high because an op that overflows it in only one trace would seem new.
 const MAX_SERIES: usize = 100_000;
 
 /// Show what made steps slower
@@ -76,8 +75,8 @@ fn share(percent: &str) -> Result<f64, &'static str> {
 
 impl ExplainCommand {
     pub(super) fn run(self) -> Result<ExitCode, Failure> {
-        let [base, current] = self.sides()?;
-        let explanation = explain::explain(&base, &current, self.phase)?;
+        let [base, current] = self.windows()?;
+        let explanation = comparison::explain(&base, &current, self.phase)?;
         output::print(&match self.format {
             Format::Table => self.layout.tables([&explanation]),
             Format::Json => output::json(&explanation)?,
@@ -92,28 +91,28 @@ impl ExplainCommand {
         }
     }
 
-    fn sides(&self) -> Result<[Side; 2], Failure> {
+    fn windows(&self) -> Result<[Window; 2], Failure> {
         let service = self.service.as_deref();
-        if let Some(sides) = self.prometheus.sides(service, &self.connect)? {
-            return Ok(sides);
+        if let Some(windows) = self.prometheus.windows(service, &self.connect)? {
+            return Ok(windows);
         }
         match (&self.base, &self.current) {
-            (Some(base), Some(current)) => Ok([self.side(base)?, self.side(current)?]),
+            (Some(base), Some(current)) => Ok([self.window(base)?, self.window(current)?]),
             _ => Err("give BASE and CURRENT".into()),
         }
     }
 
-    fn side(&self, path: &Path) -> Result<Side, Failure> {
+    fn window(&self, path: &Path) -> Result<Window, Failure> {
         let paths = [path.to_owned()];
         let input = input::Input::of(&paths, &self.connect)?;
         let (label, reports) = (input.to_string(), input.reports(MAX_SERIES)?);
         let report = choose(reports, self.service.as_deref())
             .map_err(|cause| format!("{label}: {cause}"))?;
-        Ok(Side::of_report(label, &report))
+        Ok(report.window(label))
     }
 }
 
-/// A trace names no service, and so stands for whichever is asked for.
+/// The report on `service`. A trace names no service, so it matches any.
 fn choose(mut reports: Vec<Report>, service: Option<&str>) -> Result<Report, String> {
     let name = |report: &Report| report.identity.get(Identity::SERVICE).map(str::to_owned);
     let mut names = Vec::from_iter(reports.iter().filter_map(name));

@@ -1,14 +1,14 @@
-//! `inferometer explain --prometheus`: its flags, and the way to the server.
+//! `inferometer explain --prometheus`: its flags, its requests, and the messages when they fail.
 
 use std::time::SystemTime;
 
-use reqwest::{StatusCode, Url};
+use reqwest::StatusCode;
 
 use crate::cli::connect::{ConnectFlags, Server};
-use crate::cli::{output, running::Failure};
+use crate::cli::{output, report::exporter::with_route, running::Failure};
 use crate::net::client::{FetchError, Shown};
 use crate::sources::prometheus::{self, Answer, Form, Moment, Question, Selector};
-use inferometer_analysis::comparison::side::Side;
+use inferometer_model::window::Window;
 
 const HEADING: &str = "For two windows or versions in Prometheus";
 const DEFAULT_PORT: u16 = 9090;
@@ -74,12 +74,12 @@ fn only_with_a_server(flag: clap::Arg) -> clap::Arg {
 }
 
 impl PrometheusFlags {
-    /// The base and the current side, if a server was given.
-    pub(super) fn sides(
+    /// The base and the current window, if a server was given.
+    pub(super) fn windows(
         &self,
         service: Option<&str>,
         connect: &ConnectFlags,
-    ) -> Result<Option<[Side; 2]>, Failure> {
+    ) -> Result<Option<[Window; 2]>, Failure> {
         let Some(address) = &self.prometheus else {
             return Ok(None);
         };
@@ -98,11 +98,11 @@ impl PrometheusFlags {
         };
         let now = SystemTime::UNIX_EPOCH.elapsed()?.as_secs().try_into()?;
         let post = |route: &str, form: Form<'_>| ask(&server, route, form);
-        let (sides, warnings) = prometheus::sides(&post, &question, now);
+        let (windows, warnings) = prometheus::windows(&post, &question, now);
 
         let warnings = (warnings.iter())
             .map(|warning| format!("The server warns: {}", excerpt(&server, warning)));
-        match sides {
+        match windows {
             Ok([base, mut current]) => {
                 current.notes.extend(warnings);
                 Ok(Some([base, current]))
@@ -116,7 +116,7 @@ impl PrometheusFlags {
 }
 
 fn ask(server: &Server, route: &str, form: Form<'_>) -> Result<Answer, String> {
-    let url = with_route(&server.url, route);
+    let url = with_route(&server.url, &ROUTES, &format!("/api/v1/{route}"));
     let (status, body) =
         (server.client.post(&url, form)).map_err(|error| server.explain(error).to_string())?;
     let words = match serde_json::from_slice::<Answer>(&body) {
@@ -168,12 +168,4 @@ fn excerpt(server: &Server, words: &str) -> String {
         words.splice(kept..words.len() - kept, ['…']);
     }
     String::from_iter(words)
-}
-
-fn with_route(url: &Url, route: &str) -> Url {
-    let path = url.path().trim_end_matches('/');
-    let prefix = ROUTES.iter().find_map(|known| path.strip_suffix(known));
-    let mut url = url.clone();
-    url.set_path(&format!("{}/api/v1/{route}", prefix.unwrap_or(path)));
-    url
 }

@@ -27,23 +27,20 @@ pub(super) fn metrics(server: &Server, format: Format) -> Result<String, Failure
 }
 
 fn get(server: &Server, route: &str, accept: &str) -> Result<Vec<u8>, Failure> {
-    server
-        .client
-        .get(&with_route(&server.url, route), accept)
-        .map_err(|error| match error {
-            FetchError::Status(
-                StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED,
-            ) => foreign(server, &format!("{route} gets {error}")),
-            error => server.explain(error),
-        })
+    let url = with_route(&server.url, &[REPORT_PATH, METRICS_PATH], route);
+    (server.client.get(&url, accept)).map_err(|error| match error {
+        FetchError::Status(
+            StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED,
+        ) => foreign(server, &format!("{route} gets {error}")),
+        error => server.explain(error),
+    })
 }
 
-/// What comes before `/metrics` stays, for an exporter behind a proxy.
-fn with_route(url: &Url, route: &str) -> Url {
+/// Puts `route` in place of a `known` end of the path. What comes before stays, for a server behind
+/// a proxy.
+pub(in crate::cli) fn with_route(url: &Url, known: &[&str], route: &str) -> Url {
     let path = url.path().trim_end_matches('/');
-    let prefix = [REPORT_PATH, METRICS_PATH]
-        .iter()
-        .find_map(|known| path.strip_suffix(known));
+    let prefix = known.iter().find_map(|end| path.strip_suffix(end));
     let mut url = url.clone();
     url.set_path(&format!("{}{route}", prefix.unwrap_or(path)));
     url

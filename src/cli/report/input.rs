@@ -45,7 +45,8 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// Later pipes are taken to be of the first file's kind: their writers may be waiting for it.
+    /// Pipes after the first file are assumed to be of its kind. Looking into one could block, since
+    /// its writer may wait until the first file has been read.
     fn of_files(paths: &'a [PathBuf], first_is_saved: bool) -> Result<Self, Failure> {
         let differs = |path: &&PathBuf| !is_pipe(path) && saved::is_saved(path) != first_is_saved;
         let mixed = |report: &Path| Err(format!("{}: {}", report.display(), saved::MIXED).into());

@@ -1,6 +1,6 @@
 //! `inferometer report`: where the time went, in trace files or in a running exporter.
 
-mod exporter;
+pub(super) mod exporter;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 pub(super) mod input;
@@ -139,7 +139,7 @@ impl ReportCommand {
             Input::Piped(piped) => return piped.read(|input| self.page(&input, format)),
             Input::Traces(paths) => input::summarise(paths, self.max_series)?,
         };
-        // Metrics have no place for these.
+        // The exposition formats cannot hold notes, so these go to stderr.
         for note in &report.notes {
             output::remark("note", note);
         }

@@ -1,18 +1,19 @@
-//! One interval of one service, as the figures that the page shows.
+//! One window of one service, as the figures that the page shows.
 
-use std::collections::BTreeSet;
-
-use inferometer_analysis::report::Summary;
-use inferometer_model::{BatchClass, Clock, Counter, EventType, Gpu, Latency, Phase, TokenType};
+use inferometer_analysis::report::{StageRow, Summary};
+use inferometer_analysis::{breakdown, transfers};
+use inferometer_model::{EventType, Phase, window::Window};
 use serde::Serialize;
 
-use super::interval::{Amount, Interval, ratio};
-use super::ops::{self, OpTable};
+use super::ops::OpTable;
 
 pub(super) const MAX_ROWS: usize = 12;
+/// Senders deliver in batches, an OpenTelemetry SDK every five seconds. Over less time than that, a
+/// rate would be a spike.
+const MIN_SECONDS_FOR_RATES: f64 = 5.0;
 
 #[derive(Serialize)]
-pub(super) struct Figures<'a> {
+pub(super) struct Figures {
     seconds: Option<f64>,
     is_quiet: bool,
     first_token: Option<Summary>,
@@ -25,7 +26,13 @@ pub(super) struct Figures<'a> {
     d2h: Option<Copies>,
     /// The phase with the most time in steps comes first.
     phases: Vec<PhaseTime>,
-    stages: Vec<Stage<'a>>,
+    stages: Vec<StageRow>,
+}
+
+#[derive(Serialize)]
+struct Amount {
+    total: f64,
+    per_second: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -43,95 +50,59 @@ struct PhaseTime {
     tables: Vec<OpTable>,
 }
 
-#[derive(Serialize)]
-struct Stage<'a> {
-    stage: &'a str,
-    #[serde(flatten)]
-    duration: Summary,
-}
-
-impl<'a> Figures<'a> {
-    pub(super) fn of(interval: &Interval<'a>) -> Self {
-        let summary = |chosen: fn(&Latency) -> bool| Summary::of(&interval.merged(chosen)?);
-        let tokens = |kind| Some(interval.amount(interval.counter(&Counter::Tokens(kind))?));
-        let requests = interval.merged(|key| matches!(key, Latency::Request(..)));
+impl Figures {
+    pub(super) fn of(window: &Window, is_quiet: bool) -> Self {
+        let requests = window.requests;
+        let amount = |total| Amount {
+            total,
+            per_second: per_second(window, total),
+        };
+        let copies = |direction| {
+            transfers::total(window, direction).map(|(bytes, seconds)| Copies {
+                bytes: amount(bytes),
+                while_copying: (seconds > 0.0).then(|| bytes / seconds),
+            })
+        };
         Self {
-            seconds: interval.length.map(|length| length.as_secs_f64()),
-            is_quiet: interval.is_quiet(),
-            first_token: summary(|key| matches!(key, Latency::FirstToken(_))),
-            inter_token: summary(|key| matches!(key, Latency::InterToken)),
-            per_output_token: summary(|key| matches!(key, Latency::PerOutputToken(_))),
-            output_tokens: tokens(TokenType::Output),
-            input_tokens: tokens(TokenType::Input),
-            requests: requests.map(|requests| interval.amount(requests.count() as f64)),
-            h2d: copies(interval, EventType::H2d),
-            d2h: copies(interval, EventType::D2h),
-            phases: phases(interval),
-            stages: stages(interval),
+            seconds: window.seconds,
+            is_quiet,
+            first_token: requests.time_to_first_token.and_then(Summary::of),
+            inter_token: requests.inter_token_latency.and_then(Summary::of),
+            per_output_token: requests.time_per_output_token.and_then(Summary::of),
+            output_tokens: requests.output_tokens.map(amount),
+            input_tokens: requests.input_tokens.map(amount),
+            requests: requests.duration.map(|requests| amount(requests.count)),
+            h2d: copies(EventType::H2d),
+            d2h: copies(EventType::D2h),
+            phases: phases(window),
+            stages: StageRow::all(window).into_iter().take(MAX_ROWS).collect(),
         }
     }
 }
 
-/// As in a report, a GPU's copies count by the device's clock where that has ever timed any.
-fn copies(interval: &Interval, direction: EventType) -> Option<Copies> {
-    let ops = (interval.ops())
-        .filter(|(key, op, _)| key.event_type == direction && !op.transfers().is_empty());
-    let mut ops = Vec::from_iter(ops.map(|(key, _, sums)| (key, sums)));
-    let on_device: BTreeSet<Gpu> = (ops.iter())
-        .filter(|(key, _)| key.clock == Clock::Device)
-        .flat_map(|(key, _)| [key.device.gpu, Gpu::None])
-        .collect();
-    ops.retain(|(key, _)| key.clock == Clock::Device || !on_device.contains(&key.device.gpu));
-    let bytes = ops.iter().map(|(_, sums)| sums.bytes).sum();
-    let seconds = ops.iter().map(|(_, sums)| sums.copy_seconds).sum();
-    (!ops.is_empty()).then(|| Copies {
-        bytes: interval.amount(bytes),
-        while_copying: ratio(bytes, seconds),
-    })
+pub(super) fn per_second(window: &Window, total: f64) -> Option<f64> {
+    Some(total / window.seconds.filter(|&s| s >= MIN_SECONDS_FOR_RATES)?)
 }
 
-fn phases(interval: &Interval) -> Vec<PhaseTime> {
-    let each = Phase::ALL.iter();
-    let mut phases = Vec::from_iter(each.filter_map(|&phase| phase_time(interval, phase)));
+fn phases(window: &Window) -> Vec<PhaseTime> {
+    // A phase whose only step is still running is left out: its ops have nothing to be divided by.
+    let with_steps = window.phases.values().filter_map(|steps| {
+        Some(PhaseTime {
+            phase: steps.phase,
+            steps: Some(Summary::of(steps.time)?),
+            mean_batch: steps.mean_batch,
+            tables: Vec::from_iter(breakdown::break_down(steps).into_iter().map(OpTable::from)),
+        })
+    });
+    let without_steps = (window.ops_without_steps.iter()).map(|(&phase, ops)| PhaseTime {
+        phase,
+        steps: None,
+        mean_batch: None,
+        tables: breakdown::rank_totals(ops).map(OpTable::from).collect(),
+    });
+    let without_steps = without_steps.filter(|phase| !phase.tables.is_empty());
+    let mut phases = Vec::from_iter(with_steps.chain(without_steps));
     let time = |phase: &PhaseTime| phase.steps.map_or(0.0, |steps| steps.total_seconds);
     phases.sort_by(|a, b| time(b).total_cmp(&time(a)));
     phases
-}
-
-fn phase_time(interval: &Interval, phase: Phase) -> Option<PhaseTime> {
-    let of_phase = |key: &Latency| matches!(key, Latency::Step(other, _) if *other == phase);
-    let steps = match interval.merged(of_phase) {
-        // The ops of a step that is still running have nothing to be divided by.
-        Some(steps) => Some(Summary::of(&steps)?),
-        None => None,
-    };
-    let without_size = Latency::Step(phase, BatchClass::Unknown);
-    let sized = interval.merged(|key| of_phase(key) && *key != without_size);
-    let sequences = interval.counter(&Counter::Sequences(phase));
-    let time = PhaseTime {
-        phase,
-        steps,
-        mean_batch: (sequences.zip(sized))
-            .and_then(|(sum, sized)| ratio(sum, sized.count() as f64)),
-        tables: match &steps {
-            Some(steps) => ops::per_step(interval, phase, steps),
-            None => ops::totals(interval, phase),
-        },
-    };
-    (time.steps.is_some() || !time.tables.is_empty()).then_some(time)
-}
-
-fn stages<'a>(interval: &Interval<'a>) -> Vec<Stage<'a>> {
-    let mut stages: Vec<Stage> = (interval.latencies(|key| matches!(key, Latency::Stage(_))))
-        .filter_map(|(key, histogram)| match key {
-            Latency::Stage(stage) => Some(Stage {
-                stage,
-                duration: Summary::of(&histogram)?,
-            }),
-            _ => None,
-        })
-        .collect();
-    stages.sort_by(|a, b| (b.duration.total_seconds).total_cmp(&a.duration.total_seconds));
-    stages.truncate(MAX_ROWS);
-    stages
 }

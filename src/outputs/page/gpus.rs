@@ -1,10 +1,10 @@
-//! The node's cards with their readings, beside the time for which one service kept each busy.
+//! The node's GPUs with their readings, beside the time for which one service kept each busy.
 
 use indexmap::IndexMap;
-use inferometer_model::{Counter, Device, Reading, catalogue};
+use inferometer_model::{Device, Reading, catalogue, window::Window};
 use serde::Serialize;
 
-use super::interval::Interval;
+use super::figures::per_second;
 
 const MAX_GPUS: usize = 64;
 
@@ -12,7 +12,7 @@ const MAX_GPUS: usize = 64;
 pub(super) struct Gpu<'a> {
     gpu: String,
     #[serde(skip)]
-    uuid: Option<&'a str>,
+    uuid: Option<String>,
     model: Option<&'a str>,
     busy: Option<f64>,
     utilization: Option<f64>,
@@ -26,21 +26,18 @@ pub(super) struct Gpu<'a> {
     throttled: Vec<&'a str>,
 }
 
-pub(super) fn gpus<'a>(readings: &'a [Reading], interval: Option<&Interval<'a>>) -> Vec<Gpu<'a>> {
-    let mut cards = IndexMap::<_, Gpu>::new();
+pub(super) fn gpus<'a>(readings: &'a [Reading], recent: Option<&Window>) -> Vec<Gpu<'a>> {
+    let mut polled = IndexMap::<_, Gpu>::new();
     for reading in readings {
         if let Some(id) = label(reading, "hw.id") {
-            cards.entry(id).or_default().read(reading);
+            polled.entry(id).or_default().read(reading);
         }
     }
-    let mut gpus = Vec::from_iter(cards.into_values());
-    if let Some(interval) = interval {
-        for (key, nanos) in interval.counters() {
-            if let Counter::BusyNanos(device) = key {
-                let gpu = find_or_add(&mut gpus, device);
-                let busy = interval.amount(nanos / 1e9).per_second;
-                gpu.busy = busy.map(|busy| busy + gpu.busy.unwrap_or_default());
-            }
+    let mut gpus = Vec::from_iter(polled.into_values());
+    if let Some(window) = recent {
+        for (device, &seconds) in &window.busy_seconds {
+            let gpu = find_or_add(&mut gpus, device);
+            gpu.busy = per_second(window, seconds).map(|busy| busy + gpu.busy.unwrap_or_default());
         }
     }
     gpus.sort_by_key(|gpu| gpu.gpu.parse::<u32>().ok());
@@ -48,17 +45,19 @@ pub(super) fn gpus<'a>(readings: &'a [Reading], interval: Option<&Interval<'a>>)
     gpus
 }
 
-/// Every container calls its own card 0, so an index decides only where a UUID is missing.
-fn find_or_add<'a, 'b>(gpus: &'b mut Vec<Gpu<'a>>, device: &'a Device) -> &'b mut Gpu<'a> {
+/// Every container calls its own GPU 0, so an index decides only where a UUID is missing.
+fn find_or_add<'a, 'b>(gpus: &'b mut Vec<Gpu<'a>>, device: &Device) -> &'b mut Gpu<'a> {
     let (index, uuid) = (device.gpu.to_string(), device.uuid.as_deref());
-    let found = gpus.iter().position(|gpu| match gpu.uuid.zip(uuid) {
-        Some((card, device)) => card == device,
-        None => gpu.gpu == index,
-    });
+    let found = gpus
+        .iter()
+        .position(|gpu| match gpu.uuid.as_deref().zip(uuid) {
+            Some((polled, device)) => polled == device,
+            None => gpu.gpu == index,
+        });
     let at = found.unwrap_or_else(|| {
         gpus.push(Gpu {
             gpu: index,
-            uuid,
+            uuid: uuid.map(Into::into),
             ..Gpu::default()
         });
         gpus.len() - 1
@@ -70,7 +69,7 @@ impl<'a> Gpu<'a> {
     fn read(&mut self, reading: &'a Reading) {
         let (metric, value) = (reading.metric, reading.value);
         self.gpu = label(reading, "gpu").unwrap_or_default().to_owned();
-        self.uuid = label(reading, "gpu_uuid");
+        self.uuid = label(reading, "gpu_uuid").map(Into::into);
         for (plain, field) in [
             (&catalogue::CARD_UTILIZATION, &mut self.utilization),
             (&catalogue::CARD_MEMORY_USAGE, &mut self.memory_bytes),

@@ -1,15 +1,14 @@
 //! The live page: its embedded files, and the route that it polls.
 //!
-//! A poll marks the totals of the service that it asks about, and the figures are what was counted
-//! since the oldest mark. Marks live for ten seconds, so without an open page there is nothing here.
+//! Each poll takes a checkpoint of the service's totals, and shows the window since the oldest one.
+//! Checkpoints are kept for ten seconds, so nothing is held while no page is open.
 
 mod figures;
 mod gpus;
-mod interval;
 mod ops;
+mod recent;
 #[cfg(test)]
 mod tests;
-mod watch;
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -24,7 +23,7 @@ use serde::Serialize;
 use tokio::{sync::Mutex, time};
 
 use crate::store::Store;
-use watch::{WINDOW, Watch};
+use recent::{Checkpoints, RECENT};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'";
@@ -97,8 +96,9 @@ fn reply(kind: &'static str, body: impl Into<Body>) -> Response {
 struct Live {
     store: Arc<Store>,
     intake: Intake,
-    /// There while [`forget_when_closed`] runs. Polls queue here, so they use one thread at most.
-    watch: Arc<Mutex<Option<Watch>>>,
+    /// It is `Some` while [`forget_when_closed`] runs. Polls queue for this lock, so together they
+    /// use one thread at most.
+    checkpoints: Arc<Mutex<Option<Checkpoints>>>,
 }
 
 impl Live {
@@ -106,22 +106,22 @@ impl Live {
         Self {
             store,
             intake,
-            watch: Arc::default(),
+            checkpoints: Arc::default(),
         }
     }
 }
 
 /// The query is the id of a service, or empty.
 async fn data(State(live): State<Live>, RawQuery(query): RawQuery) -> Response {
-    let mut watch = Arc::clone(&live.watch).lock_owned().await;
+    let mut checkpoints = Arc::clone(&live.checkpoints).lock_owned().await;
     let now = time::Instant::now().into_std();
     let encode = move || {
-        let watch = watch.get_or_insert_with(|| {
-            tokio::spawn(forget_when_closed(live.watch));
-            Watch::default()
+        let checkpoints = checkpoints.get_or_insert_with(|| {
+            tokio::spawn(forget_when_closed(live.checkpoints));
+            Checkpoints::default()
         });
         let wanted = query.as_deref().filter(|id| !id.is_empty());
-        serde_json::to_vec(&watch.answer(&live.store.snapshot(), wanted, live.intake, now))
+        serde_json::to_vec(&checkpoints.answer(&live.store.snapshot(), wanted, live.intake, now))
     };
     match tokio::task::spawn_blocking(encode).await {
         Ok(Ok(json)) => reply("application/json", json),
@@ -129,15 +129,15 @@ async fn data(State(live): State<Live>, RawQuery(query): RawQuery) -> Response {
     }
 }
 
-async fn forget_when_closed(watch: Arc<Mutex<Option<Watch>>>) {
+async fn forget_when_closed(checkpoints: Arc<Mutex<Option<Checkpoints>>>) {
     loop {
-        time::sleep(WINDOW).await;
-        let mut watch = watch.lock().await;
-        watch.take_if(|watch| {
-            watch.forget(time::Instant::now().into_std());
-            watch.is_empty()
+        time::sleep(RECENT).await;
+        let mut checkpoints = checkpoints.lock().await;
+        checkpoints.take_if(|checkpoints| {
+            checkpoints.forget(time::Instant::now().into_std());
+            checkpoints.is_empty()
         });
-        if watch.is_none() {
+        if checkpoints.is_none() {
             return;
         }
     }

@@ -13,7 +13,7 @@ const MS: Duration = Duration::from_millis(1);
 /// A store, and a page that polls it at seconds of the test's choosing.
 struct Scene {
     store: Store,
-    watch: Watch,
+    checkpoints: Checkpoints,
     opened: Instant,
 }
 
@@ -21,7 +21,7 @@ impl Scene {
     fn new() -> Self {
         Self {
             store: Store::default(),
-            watch: Watch::default(),
+            checkpoints: Checkpoints::default(),
             opened: Instant::now(),
         }
     }
@@ -34,7 +34,10 @@ impl Scene {
     fn ask(&mut self, second: u64, wanted: Option<&str>) -> Value {
         let now = self.opened + Duration::from_secs(second);
         let snapshot = self.store.snapshot();
-        json!(self.watch.answer(&snapshot, wanted, Intake::default(), now))
+        json!(
+            self.checkpoints
+                .answer(&snapshot, wanted, Intake::default(), now)
+        )
     }
 
     fn recent(&mut self, second: u64) -> Value {
@@ -265,7 +268,7 @@ fn a_service_is_chosen_by_its_id_and_a_missing_one_is_not_replaced() {
 }
 
 #[test]
-fn busy_time_meets_its_card_by_uuid_and_a_missing_reading_stays_absent() {
+fn busy_time_meets_its_gpu_by_uuid_and_a_missing_reading_stays_absent() {
     let mut scene = Scene::new();
     scene.store.add_health(|| {
         let reading = |index: &str, celsius| {
@@ -292,8 +295,9 @@ fn busy_time_meets_its_card_by_uuid_and_a_missing_reading_stays_absent() {
 async fn nothing_is_held_or_running_before_a_page_opens_or_soon_after_it_closes() {
     let live = Live::new(Arc::default(), Intake::default());
     (live.store).record(&Identity::default(), [tokens(1)], SystemTime::now());
-    let is_active =
-        async || live.watch.lock().await.is_some() || Arc::strong_count(&live.watch) > 1;
+    let is_active = async || {
+        live.checkpoints.lock().await.is_some() || Arc::strong_count(&live.checkpoints) > 1
+    };
     assert!(!is_active().await);
 
     data(State(live.clone()), RawQuery(None)).await;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use super::window::Window;
+use super::time_range::TimeRange;
 
 pub(super) type Labels = BTreeMap<String, String>;
 
@@ -87,7 +87,7 @@ impl<'a> Api<'a> {
     pub(super) fn over(
         &mut self,
         query: String,
-        window: Window,
+        window: TimeRange,
         slice: i64,
     ) -> Result<Vec<Series>, String> {
         let first = window.end - (window.length() / slice - 1).max(0) * slice;

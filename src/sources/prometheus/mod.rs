@@ -1,36 +1,35 @@
-//! Fills both sides of a comparison from a server that speaks Prometheus's query API.
+//! Fills the two windows of a comparison from a server that speaks Prometheus's query API.
 
 mod api;
 mod build;
-mod feeds;
-mod level;
-mod measure;
+mod fetch;
+mod gpu_steps;
 mod plan;
-mod pods;
 mod promql;
 mod selector;
 mod slices;
-mod window;
+mod slow_pod;
+mod time_range;
 
 pub(crate) use api::{Answer, Form};
 pub(crate) use plan::Question;
 pub(crate) use selector::Selector;
-pub(crate) use window::{Moment, length};
+pub(crate) use time_range::{Moment, length};
 
 use api::{Api, Post};
-use inferometer_analysis::comparison::side::Side;
-use measure::Measured;
+use fetch::Fetched;
+use inferometer_model::window::Window;
 
-/// The base and the current side, and the server's warnings whether or not it came to them.
-pub(crate) fn sides(
+/// The base and the current window. The server's warnings are returned even with an error.
+pub(crate) fn windows(
     post: Post<'_>,
     question: &Question,
     now: i64,
-) -> (Result<[Side; 2], String>, Vec<String>) {
+) -> (Result<[Window; 2], String>, Vec<String>) {
     let mut api = Api::new(post);
-    let sides = plan::plan(&mut api, question, now).and_then(|[base, current]| {
-        let base = Measured::read(&mut api, base)?;
-        build::sides([base, Measured::read(&mut api, current)?])
+    let windows = plan::plan(&mut api, question, now).and_then(|[base, current]| {
+        let base = Fetched::read(&mut api, base)?;
+        build::windows([base, Fetched::read(&mut api, current)?])
     });
-    (sides, Vec::from_iter(api.warnings))
+    (windows, Vec::from_iter(api.warnings))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::api::{Api, Series};
 use super::promql::{self, Scope};
 use super::selector::Selector;
-use super::window::{Moment, Window, rfc3339};
+use super::time_range::{Moment, TimeRange, rfc3339};
 
 const SERVICE: &str = "service_name";
 const MODEL: &str = "gen_ai_request_model";
@@ -14,7 +14,7 @@ const VERSION: &str = "service_version";
 /// `TokenLatencyRegression` sets five minutes against the half hour that ended ten minutes ago.
 const CURRENT_LENGTH: i64 = 5 * 60;
 const BASE_LENGTH: i64 = 30 * 60;
-/// The rules hold this still during a slowdown.
+/// The end of the alert's baseline. The recording rules freeze it during a slowdown.
 const BASELINE_END: &str = "inferometer:token_latency:baseline_end";
 
 /// How far back a service or a version is looked for.
@@ -34,15 +34,15 @@ pub(crate) struct Question {
     pub(crate) ends: [Option<Moment>; 2],
 }
 
-pub(super) struct Planned {
+pub(super) struct WindowQuery {
     pub(super) selector: Selector,
-    pub(super) window: Window,
+    pub(super) window: TimeRange,
     pub(super) label: String,
     pub(super) notes: Vec<String>,
 }
 
-/// One side while its window is being settled.
-struct Search {
+/// The search for the time range of the base or the current window.
+struct WindowSearch {
     /// `base` or `current`, as in the flags.
     role: &'static str,
     name: String,
@@ -57,10 +57,10 @@ pub(super) fn plan(
     api: &mut Api<'_>,
     question: &Question,
     now: i64,
-) -> Result<[Planned; 2], String> {
+) -> Result<[WindowQuery; 2], String> {
     let [base_length, length] = question.lengths;
     let [base_end, current_end] = question.ends.map(|end| end.map(|end| end.unix(now)));
-    let current = Window::ending(current_end.unwrap_or(now), length.unwrap_or(CURRENT_LENGTH));
+    let current = TimeRange::ending(current_end.unwrap_or(now), length.unwrap_or(CURRENT_LENGTH));
     let has_versions = question.versions.iter().any(Option::is_some);
     if has_versions && question.versions[0] == question.versions[1] && base_end.is_none() {
         return Err("both versions are the same; give two, or --base-end for two windows".into());
@@ -71,11 +71,11 @@ pub(super) fn plan(
         // Versions that run side by side are compared under the same traffic.
         let current = current_side.fit(api, current, current_end.is_none())?;
         let length = base_length.or(length).unwrap_or(CURRENT_LENGTH);
-        let base = Window::ending(base_end.unwrap_or(current.end), length);
+        let base = TimeRange::ending(base_end.unwrap_or(current.end), length);
         (base_side.fit(api, base, base_end.is_none())?, current)
     } else {
         let end = base_end.unwrap_or(current.start - current.length());
-        let mut base = Window::ending(end, base_length.or(length).unwrap_or(BASE_LENGTH));
+        let mut base = TimeRange::ending(end, base_length.or(length).unwrap_or(BASE_LENGTH));
         let current = current_side.fit(api, current, false)?;
         if base_end.is_some() {
             (base_side.fit(api, base, false)?, current)
@@ -96,18 +96,16 @@ pub(super) fn plan(
 fn searches(
     api: &mut Api<'_>,
     question: &Question,
-    current: Window,
+    current: TimeRange,
     base_end: Option<i64>,
-) -> Result<[Search; 2], String> {
+) -> Result<[WindowSearch; 2], String> {
     let mut look = |seconds, end| api.at(promql::inventory(&question.matchers, seconds), end);
     let mut found = look(current.length(), current.end)?;
-    let ((service, model), has_looked_back) = match choose(&found, question) {
-        Err(Unchosen::None(_)) => {
-            found = look(SEARCH, current.end)?;
-            (choose(&found, question)?, true)
-        }
-        chosen => (chosen?, false),
-    };
+    let has_looked_back = meant(&found, question).is_empty();
+    if has_looked_back {
+        found = look(SEARCH, current.end)?;
+    }
+    let (service, model) = choose(&found, question)?;
     let identity = Selector::default()
         .and(SERVICE, "=", &service)
         .and(MODEL, "=", &model);
@@ -144,7 +142,7 @@ fn searches(
             (None, None) => (name.clone(), selector.clone()),
         };
         let scope = Scope::new(selector.clone(), &found);
-        Ok(Search {
+        Ok(WindowSearch {
             role,
             name,
             identity: identity.clone(),
@@ -160,21 +158,13 @@ fn searches(
     ])
 }
 
-enum Unchosen {
-    None(String),
-    Several(String),
+fn services(found: &[Series]) -> BTreeSet<[&str; 2]> {
+    BTreeSet::from_iter(found.iter().map(|it| [it.label(SERVICE), it.label(MODEL)]))
 }
 
-impl From<Unchosen> for String {
-    fn from((Unchosen::None(message) | Unchosen::Several(message)): Unchosen) -> Self {
-        message
-    }
-}
-
-/// The one service and model that are meant. Two models' steps cannot be added up.
-fn choose(found: &[Series], question: &Question) -> Result<(String, String), Unchosen> {
-    let all = BTreeSet::from_iter(found.iter().map(|it| [it.label(SERVICE), it.label(MODEL)]));
-    let mut meant = all.clone();
+/// The pairs of a service and a model that match the flags. Case matters only if one matches exactly.
+fn meant<'a>(found: &'a [Series], question: &Question) -> BTreeSet<[&'a str; 2]> {
+    let mut meant = services(found);
     for (part, typed) in [&question.service, &question.model].into_iter().enumerate() {
         let Some(typed) = typed else { continue };
         let is_exact = meant.iter().any(|pair| pair[part] == typed);
@@ -183,6 +173,12 @@ fn choose(found: &[Series], question: &Question) -> Result<(String, String), Unc
             false => pair[part].eq_ignore_ascii_case(typed.trim()),
         });
     }
+    meant
+}
+
+/// The one service and model that are meant. Two models' steps cannot be added up.
+fn choose(found: &[Series], question: &Question) -> Result<(String, String), String> {
+    let (all, meant) = (services(found), meant(found, question));
     let flags = |pairs: &BTreeSet<[&str; 2]>| {
         list(pairs.iter().map(|[service, model]| {
             let flag = format!("--service={}", shell_word(service));
@@ -194,26 +190,24 @@ fn choose(found: &[Series], question: &Question) -> Result<(String, String), Unc
     };
     match Vec::from_iter(&meant)[..] {
         [[service, model]] => Ok(((*service).into(), (*model).into())),
-        [] if all.is_empty() => Err(Unchosen::None(match question.matchers.is_empty() {
-            true => {
-                "the server has no steps, requests or ops from inferometer in the day before the \
-                     current window ends; check that it scrapes the exporter, and the tenant and \
-                     --current-end"
-                    .into()
-            }
-            false => format!(
-                "no series of inferometer matches {}; check --match",
-                question.matchers
-            ),
-        })),
-        [] => Err(Unchosen::None(format!(
+        [] if all.is_empty() && question.matchers.is_empty() => Err(
+            "the server has no steps, requests or ops from inferometer in the day before the \
+             current window ends; check that it scrapes the exporter, and the tenant and \
+             --current-end"
+                .into(),
+        ),
+        [] if all.is_empty() => Err(format!(
+            "no series of inferometer matches {}; check --match",
+            question.matchers
+        )),
+        [] => Err(format!(
             "the server has no such service or model; give one of {}",
             flags(&all)
-        ))),
-        _ => Err(Unchosen::Several(format!(
+        )),
+        _ => Err(format!(
             "the server has several services or models; give one of {}",
             flags(&meant)
-        ))),
+        )),
     }
 }
 
@@ -231,9 +225,10 @@ fn list(items: impl ExactSizeIterator<Item = String>) -> String {
     Vec::from_iter(items.take(MAX_LISTED).chain(rest)).join(", ")
 }
 
-impl Search {
-    /// The part of `window` from the first work to the last. A second look sharpens a short find.
-    fn work(&self, api: &mut Api<'_>, mut window: Window) -> Result<Option<Window>, String> {
+impl WindowSearch {
+    /// The part of `window` from the first work to the last. If that is short, a second query with
+    /// finer slices finds its ends more exactly.
+    fn work(&self, api: &mut Api<'_>, mut window: TimeRange) -> Result<Option<TimeRange>, String> {
         for _ in 0..2 {
             let slice = window.slice(PROBES);
             let found = api.over(self.scope.activity(slice), window, slice)?;
@@ -245,7 +240,7 @@ impl Search {
                 return Ok(None);
             };
             let whole = window.length();
-            window = Window {
+            window = TimeRange {
                 start: (first - slice).max(window.start),
                 end: last.min(window.end),
             };
@@ -256,20 +251,25 @@ impl Search {
         Ok(Some(window))
     }
 
-    /// `window`, less an idle start or end that is much of it. If it `may_move`, it ends where the
-    /// work did.
-    fn fit(&mut self, api: &mut Api<'_>, window: Window, may_move: bool) -> Result<Window, String> {
+    /// Trims `window` to its work if much of it was idle. If it `may_move` and the work has ended,
+    /// it is moved back to end where the work did.
+    fn fit(
+        &mut self,
+        api: &mut Api<'_>,
+        window: TimeRange,
+        may_move: bool,
+    ) -> Result<TimeRange, String> {
         let work = self.work(api, window)?;
         let has_ended = work.is_none_or(|work| window.end - work.end > window.length() / 2);
         let work = match work {
             Some(work) if !(may_move && has_ended) => work,
             Some(work) => self.moved(api, window, work.end)?,
             None => {
-                let day = self.work(api, Window::ending(window.end, SEARCH))?;
+                let day = self.work(api, TimeRange::ending(window.end, SEARCH))?;
                 let Some(day) = day.filter(|_| may_move) else {
                     return Err(self.idle(api, window, day)?);
                 };
-                let last = self.work(api, Window::ending(day.end, 2 * SEARCH / PROBES))?;
+                let last = self.work(api, TimeRange::ending(day.end, 2 * SEARCH / PROBES))?;
                 self.moved(api, window, last.unwrap_or(day).end)?
             }
         };
@@ -277,13 +277,18 @@ impl Search {
         Ok(if is_most && !has_ended { window } else { work })
     }
 
-    fn moved(&mut self, api: &mut Api<'_>, window: Window, end: i64) -> Result<Window, String> {
+    fn moved(
+        &mut self,
+        api: &mut Api<'_>,
+        window: TimeRange,
+        end: i64,
+    ) -> Result<TimeRange, String> {
         self.notes.push(format!(
             "{} last worked at {}, so its window ends there, and may have had other traffic.",
             self.name,
             rfc3339(end)
         ));
-        let window = Window::ending(end, window.length());
+        let window = TimeRange::ending(end, window.length());
         Ok(self.work(api, window)?.unwrap_or(window))
     }
 
@@ -291,16 +296,16 @@ impl Search {
     fn idle(
         &self,
         api: &mut Api<'_>,
-        window: Window,
-        before: Option<Window>,
+        window: TimeRange,
+        before: Option<TimeRange>,
     ) -> Result<String, String> {
         let Self { name, role, .. } = self;
         let near = match before {
             Some(before) => Some(before),
-            None => self.work(api, Window::ending(window.end + SEARCH, SEARCH))?,
+            None => self.work(api, TimeRange::ending(window.end + SEARCH, SEARCH))?,
         };
         Ok(match near {
-            Some(Window { start, end }) => format!(
+            Some(TimeRange { start, end }) => format!(
                 "{name} did no work in the {role} window, {window}; it did from about {} to {}, so \
                  give a --{role}-end in that time",
                 rfc3339(start),
@@ -317,28 +322,32 @@ impl Search {
     fn before_slowdown(
         &mut self,
         api: &mut Api<'_>,
-        base: Window,
-        current: Window,
-    ) -> Result<Window, String> {
+        base: TimeRange,
+        current: TimeRange,
+    ) -> Result<TimeRange, String> {
         let identity = &self.identity;
-        let held = api.at(format!("min({BASELINE_END}{identity})"), current.end)?;
-        // Otherwise it trails by as long as the rules take to be evaluated again.
-        let is_held = |&end: &i64| (CURRENT_LENGTH..30 * SEARCH).contains(&(base.end - end));
-        let Some(end) = held.first().map(|end| end.total() as i64).filter(is_held) else {
+        let baseline = api.at(format!("min({BASELINE_END}{identity})"), current.end)?;
+        // A baseline that is not frozen lags `base` by no more than the rules' evaluation interval.
+        let is_frozen = |&end: &i64| (CURRENT_LENGTH..30 * SEARCH).contains(&(base.end - end));
+        let Some(end) = baseline
+            .first()
+            .map(|end| end.total() as i64)
+            .filter(is_frozen)
+        else {
             return Ok(base);
         };
         let note = "The base window is the alert's baseline, from before the slowdown.";
         self.notes.push(note.into());
-        Ok(Window::ending(end, base.length()))
+        Ok(TimeRange::ending(end, base.length()))
     }
 
-    /// Where `base` is older than the data, sets the earliest work against the latest.
+    /// If `base` has too little data, compares the earliest work since then with the latest.
     fn default_windows(
         &mut self,
         api: &mut Api<'_>,
-        base: Window,
-        current: Window,
-    ) -> Result<(Window, Window), String> {
+        base: TimeRange,
+        current: TimeRange,
+    ) -> Result<(TimeRange, TimeRange), String> {
         let enough = current.length().min(base.length()) / 2;
         if self
             .work(api, base)?
@@ -346,7 +355,7 @@ impl Search {
         {
             return Ok((self.fit(api, base, false)?, current));
         }
-        let all = Window {
+        let all = TimeRange {
             start: base.start,
             end: current.end,
         };
@@ -363,12 +372,12 @@ impl Search {
             "The usual base window, {base}, has too little data, so the first work since then is set \
              against the last; choose another with --base-end."
         ));
-        let first = Window::ending(all.start + length, length);
-        Ok((first, Window::ending(all.end, length)))
+        let first = TimeRange::ending(all.start + length, length);
+        Ok((first, TimeRange::ending(all.end, length)))
     }
 
-    fn planned(self, window: Window) -> Planned {
-        Planned {
+    fn planned(self, window: TimeRange) -> WindowQuery {
+        WindowQuery {
             selector: self.selector,
             window,
             label: format!("{}, {window}", self.name),

@@ -11,7 +11,7 @@ use super::selector::Selector;
 pub(super) const LOOK_BACK: i64 = 300;
 
 /// The histograms that count a service's work, those with fewest series first.
-static PULSES: [&Metric; 6] = [
+static WORK_HISTOGRAMS: [&Metric; 6] = [
     &catalogue::STEP_DURATION,
     &catalogue::REQUEST_DURATION,
     &catalogue::INTER_TOKEN_LATENCY,
@@ -30,7 +30,11 @@ pub(super) enum Counter {
 
 /// Which services and versions have which histograms. A native one has the bare name.
 pub(super) fn inventory(selector: &Selector, seconds: i64) -> String {
-    let names = Vec::from_iter(PULSES.iter().map(|metric| metric.prometheus_name()));
+    let names = Vec::from_iter(
+        WORK_HISTOGRAMS
+            .iter()
+            .map(|metric| metric.prometheus_name()),
+    );
     let series = selector.and("__name__", "=~", &format!("({})(_count)?", names.join("|")));
     format!(
         "group by (__name__, service_name, gen_ai_request_model, service_version) \
@@ -47,7 +51,7 @@ pub(super) fn own_labels(kept: &[&str]) -> String {
         &catalogue::STAGE_DURATION,
         &catalogue::TOKENS,
     ];
-    let labels: BTreeSet<_> = (PULSES.iter().chain(&others))
+    let labels: BTreeSet<_> = (WORK_HISTOGRAMS.iter().chain(&others))
         .flat_map(|metric| metric.labels)
         .map(|label| prometheus_label(label))
         .filter(|label| !kept.contains(&label.as_ref()))
@@ -55,13 +59,13 @@ pub(super) fn own_labels(kept: &[&str]) -> String {
     Vec::from_iter(labels).join(", ")
 }
 
-/// Some processes' series, in the form in which the server holds them.
+/// Builds queries for the selected processes, to suit how the server stores their histograms.
 #[derive(Clone)]
 pub(super) struct Scope {
     selector: Selector,
     /// VictoriaMetrics has no native histograms, and refuses the functions that read them.
     has_native: bool,
-    pulses: Vec<&'static Metric>,
+    histograms: Vec<&'static Metric>,
 }
 
 impl Scope {
@@ -75,21 +79,21 @@ impl Scope {
         Self {
             selector,
             has_native: names.iter().any(|name| !name.ends_with("_count")),
-            pulses: PULSES.into_iter().filter(has).collect(),
+            histograms: WORK_HISTOGRAMS.into_iter().filter(has).collect(),
         }
     }
 
     pub(super) fn has(&self, metric: &Metric) -> bool {
-        self.pulses.contains(&metric)
+        self.histograms.contains(&metric)
     }
 
     /// Has a value for each slice in which any work was counted, or a series of it began.
     pub(super) fn activity(&self, slice: i64) -> String {
-        let has_others = self.pulses.len() > 1;
-        let each = (PULSES.into_iter())
-            .filter(|&pulse| !(has_others && *pulse == catalogue::OP_DURATION))
-            .map(|pulse| {
-                let [now, before] = self.ends(Counter::Count(pulse), slice);
+        let has_others = self.histograms.len() > 1;
+        let each = (WORK_HISTOGRAMS.into_iter())
+            .filter(|&work| !(has_others && *work == catalogue::OP_DURATION))
+            .map(|work| {
+                let [now, before] = self.ends(Counter::Count(work), slice);
                 format!("count({now} - {before} > 0) or count({now} unless {before})")
             });
         Vec::from_iter(each).join(" or ")
@@ -103,21 +107,21 @@ impl Scope {
     /// its series: what it shows may be the sum of weeks.
     pub(super) fn rise(&self, counter: Counter, slice: i64) -> String {
         let [now, before] = self.ends(counter, slice);
-        let pulse = Counter::Count(self.pulses.first().unwrap_or(&PULSES[0]));
-        let [pulse_now, pulse_before] = self.ends(pulse, slice);
+        let work = Counter::Count(self.histograms.first().unwrap_or(&WORK_HISTOGRAMS[0]));
+        let [work_now, work_before] = self.ends(work, slice);
         let own = own_labels(&[]);
         format!(
-            "(({now} - {before} >= 0 or ({now} + 0 and ignoring ({own}) {pulse_before})) \
-             unless ignoring ({own}) ({pulse_now} - {pulse_before} < 0))"
+            "(({now} - {before} >= 0 or ({now} + 0 and ignoring ({own}) {work_before})) \
+             unless ignoring ({own}) ({work_now} - {work_before} < 0))"
         )
     }
 
-    /// The mean of a card's gauge, for the cards on which these processes ran anything. Without a
-    /// UUID, a card is known by its index and its exporter.
-    pub(super) fn card_mean(&self, gauge: &Metric, label: &str, seconds: i64) -> String {
+    /// The mean of a GPU's gauge, for the GPUs on which these processes ran anything. Without a
+    /// UUID, a GPU is known by its index and its exporter.
+    pub(super) fn gpu_mean(&self, gauge: &Metric, label: &str, seconds: i64) -> String {
         let used = |operator| {
-            let cards = self.narrowed("gpu_uuid", operator, "");
-            cards.last(Counter::Count(&catalogue::OP_DURATION), seconds, "")
+            let gpus = self.narrowed("gpu_uuid", operator, "");
+            gpus.last(Counter::Count(&catalogue::OP_DURATION), seconds, "")
         };
         let mean = format!("avg_over_time({}[{seconds}s])", gauge.prometheus_name());
         format!(

@@ -1,10 +1,12 @@
-//! A quantity in each slice of a window, and how much a ratio of two of them wanders.
+//! A quantity in each slice of a window, and the noise in a ratio of two such quantities.
 
 use std::collections::BTreeMap;
 
+use inferometer_model::window::Durations;
+
 use super::api::Series;
 
-/// Load, heat and neighbours change slowly, so finer slices are no further evidence.
+/// Load, heat and other tenants change slowly, so more slices than this are not independent.
 const INDEPENDENT_SLICES: usize = 4;
 const MIN_SLICES: usize = 3;
 
@@ -27,6 +29,14 @@ impl Slices {
 
     pub(super) fn total(&self) -> f64 {
         self.0.values().fold(0.0, |sum, value| sum + value)
+    }
+
+    /// The durations of which these are the seconds, unless `counts` has none.
+    pub(super) fn durations(&self, counts: &Self) -> Option<Durations> {
+        (counts.total() > 0.0).then(|| Durations {
+            noise: self.noise_per(counts),
+            ..Durations::new(counts.total(), self.total())
+        })
     }
 
     /// By how much `self.total() / counts.total()` would differ in another window of the same

@@ -1,66 +1,20 @@
-//! Splits the mean step of one phase into its parts and a rest, which sum to the step.
+//! Splits the mean step of one phase into its parts and a rest, which sum to the step. The report,
+//! the live page and `explain` all learn here which ops are part of a step, and what to divide by.
 //!
 //! The same time can be seen in several ways, which are never added: by the host's clock or by the
 //! device's, and as the parts of the step or as the modules of the model.
 
-mod outside;
+pub mod gpus;
+pub mod outside;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use inferometer_model::window::{Op, OpId, Ops, Steps, Window};
+use inferometer_model::{Clock, EventType, Gpu, Name, Phase};
 use serde::{Deserialize, Serialize};
 
-use inferometer_model::{Clock, EventType, Gpu, Name, Phase};
-pub use outside::is_request_or_start_up;
-
-/// A call may outlast the longest step by this factor, since the two are timed separately.
-const OUTLASTS: f64 = 1.1;
 /// Sums of floats are not exact, so an excess below this share of a step is no overlap.
 const ROUNDING: f64 = 1e-9;
-
-/// A number of steps, and the time that they took together.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct StepTotal {
-    /// How many steps.
-    pub count: f64,
-    /// Their time.
-    pub seconds: f64,
-}
-
-/// The steps of one phase.
-#[derive(Clone, Debug, Default)]
-pub struct Steps {
-    /// Their phase.
-    pub phase: Phase,
-    /// All of them.
-    pub all: StepTotal,
-    /// The time of the longest, where it is known.
-    pub longest_seconds: Option<f64>,
-    /// The number of those on which the model's modules were timed.
-    pub sampled: f64,
-    /// Those that fed each GPU, where workers mark their own. A GPU without an entry had all.
-    pub by_gpu: Vec<(Gpu, StepTotal)>,
-}
-
-/// The calls of one op.
-#[derive(Clone, Copy, Debug)]
-pub struct Work<'a> {
-    /// Its name.
-    pub op: &'a Name,
-    /// The kind of work.
-    pub event_type: EventType,
-    /// Where it ran.
-    pub gpu: Gpu,
-    /// What timed it.
-    pub clock: Clock,
-    /// The phase that it was recorded with.
-    pub phase: Phase,
-    /// How many calls.
-    pub calls: f64,
-    /// Their self time where they have one, and else their total.
-    pub seconds: f64,
-    /// Whether `seconds` is self time.
-    pub has_self_time: bool,
-}
 
 /// The level of detail at which a step is split.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -126,8 +80,7 @@ pub struct Rest {
 
 impl Rest {
     /// The rest of a step whose parts sum to `parts_seconds`.
-    #[doc(hidden)]
-    pub fn new(step_seconds: f64, parts_seconds: f64) -> Self {
+    pub(crate) fn new(step_seconds: f64, parts_seconds: f64) -> Self {
         let beyond_rounding = |seconds: f64| match seconds > ROUNDING * step_seconds {
             true => seconds,
             false => 0.0,
@@ -156,106 +109,125 @@ impl Layer {
     }
 }
 
-impl Steps {
-    /// The number of steps that `work` is shared among, or `None` if it is no part of these steps.
-    pub fn count_for(&self, work: &Work) -> Option<f64> {
-        // Only self time with a phase shows that an op ran within a step. A request's span has
-        // neither, and start-up work cannot be told by its phase from that of steps without one.
-        let is_placed = work.has_self_time && work.phase != Phase::None;
-        let outlasts = |longest: f64| work.seconds > OUTLASTS * longest * work.calls;
-        let is_outside = !is_placed
-            && work.clock == Clock::Host
-            && (is_request_or_start_up(work.op) || self.longest_seconds.is_some_and(outlasts));
-        let count = match Layer::of(work.event_type) {
-            Layer::Step => self.feeding(work.gpu).count,
-            Layer::Model => self.sampled,
-        };
-        (work.phase == self.phase && !is_outside && count > 0.0).then_some(count)
-    }
+/// The number of steps that `op`'s time is divided by, or `None` if it is no part of `steps`.
+pub fn count_for(steps: &Steps, id: &OpId, op: &Op) -> Option<f64> {
+    Some(divisor(steps, id)).filter(|&count| count > 0.0 && !outside::is_outside(steps, id, op))
+}
 
-    /// Splits the mean step once for each layer and clock that has any of `work`. Work that is no
-    /// part of these steps is left out. The step's own layer comes first, and in it the device.
-    pub fn break_down<'a>(&self, work: impl IntoIterator<Item = Work<'a>>) -> Vec<Breakdown> {
-        let mut groups = BTreeMap::<_, Vec<Work>>::new();
-        for work in work {
-            if work.calls > 0.0 && self.count_for(&work).is_some() {
-                let key = (Layer::of(work.event_type), work.clock == Clock::Host);
-                groups.entry(key).or_default().push(work);
-            }
-        }
-        (groups.into_iter())
-            .map(|((layer, _), work)| self.split(layer, work[0].clock, &work))
-            .collect()
+/// Modules are divided by the sampled steps, and other ops by the steps of their GPU. If the source
+/// measured a GPU's busy time, its ops are divided by the same steps as that.
+pub(crate) fn divisor(steps: &Steps, id: &OpId) -> f64 {
+    match (Layer::of(id.event_type), id.clock, steps.gpus.get(&id.gpu)) {
+        (Layer::Model, ..) => steps.sampled,
+        (_, Clock::Device, Some(measured)) => measured.steps,
+        _ => gpus::steps_on(steps, id.gpu).count,
     }
+}
 
-    fn split(&self, layer: Layer, clock: Clock, work: &[Work]) -> Breakdown {
+/// The steps of `phase` with only the ops that are their parts in `layer`.
+pub(crate) fn in_layer(window: &Window, phase: Phase, layer: Layer) -> Steps {
+    let all = &window.phases[&phase];
+    let requests = window.requests.duration.unwrap_or_default();
+    let mut steps = all.clone();
+    steps.ops.retain(|id, op| {
+        Layer::of(id.event_type) == layer
+            && op.calls.count > 0.0
+            && count_for(all, id, op).is_some()
+            && !outside::spans_requests(all, id, op, requests)
+    });
+    steps
+}
+
+/// Splits the mean step once for each layer and clock that has any parts.
+pub fn break_down(steps: &Steps) -> Vec<Breakdown> {
+    let parts = (steps.ops.iter()).filter(|(id, op)| count_for(steps, id, op).is_some());
+    let split = |view: View| {
         // GPUs work side by side, so each has the whole of its steps to fill.
-        let gpus = BTreeSet::from_iter(work.iter().map(|work| work.gpu));
-        let filled = match clock {
-            Clock::Device => gpus.iter().map(|&gpu| self.feeding(gpu)).sum(),
-            _ => self.all,
+        let (mut count, mut seconds) = (steps.time.count, steps.time.seconds);
+        if view.clock == Clock::Device {
+            let each = Vec::from_iter(view.gpus.iter().map(|&gpu| gpus::steps_on(steps, gpu)));
+            count = each.iter().map(|own| own.count).sum();
+            seconds = each.iter().map(|own| own.seconds).sum();
+        }
+        let (shown_steps, divisor) = match view.layer {
+            Layer::Step => (steps.time.count, count),
+            Layer::Model => (steps.sampled, steps.sampled),
         };
-        let (steps, divisor) = match layer {
-            Layer::Step => (self.all.count, filled.count),
-            Layer::Model => (self.sampled, self.sampled),
-        };
-        let step_seconds = filled.seconds / filled.count;
-        let parts = rank(work.iter().copied(), divisor, step_seconds);
+        let parts = view.rank(divisor, seconds / count);
         Breakdown {
-            phase: self.phase,
-            layer,
-            clock,
-            steps: steps.round() as u64,
-            gpus: (clock == Clock::Device).then_some(gpus.len()),
-            rest: Rest::new(step_seconds, parts.iter().map(|part| part.seconds).sum()),
+            phase: steps.phase,
+            layer: view.layer,
+            clock: view.clock,
+            steps: shown_steps.round() as u64,
+            gpus: (view.clock == Clock::Device).then_some(view.gpus.len()),
+            rest: Rest::new(seconds / count, parts.iter().map(|part| part.seconds).sum()),
             parts,
         }
-    }
-
-    /// Where no GPU has steps of its own, as when a scheduler marks them, each had all. GPUs that
-    /// share an index count as one.
-    fn feeding(&self, gpu: Gpu) -> StepTotal {
-        let own = || self.by_gpu.iter().filter(|(other, _)| *other == gpu);
-        let fed: StepTotal = own().map(|&(_, fed)| fed).sum();
-        let is_known = own().next().is_some() && self.by_gpu.iter().any(|(_, of)| of.count > 0.0);
-        match is_known && fed.count < self.all.count {
-            true => fed,
-            false => self.all,
-        }
-    }
+    };
+    views(parts).map(split).collect()
 }
 
-impl std::iter::Sum for StepTotal {
-    fn sum<I: Iterator<Item = Self>>(totals: I) -> Self {
-        totals.fold(Self::default(), |sum, more| Self {
-            count: sum.count + more.count,
-            seconds: sum.seconds + more.seconds,
-        })
-    }
+/// The total times of the ops of one layer and clock, where there are no steps to divide by.
+pub struct Ranking {
+    pub layer: Layer,
+    pub clock: Clock,
+    /// The number of GPUs that the times are a sum over.
+    pub gpus: usize,
+    /// Longest first. Their shares are of their sum.
+    pub parts: Vec<Part>,
 }
 
-/// Adds `work` up by name and type, longest first. Times and calls are divided by `divisor`, and
-/// shares are of `whole_seconds`.
-pub fn rank<'a>(
-    work: impl IntoIterator<Item = Work<'a>>,
-    divisor: f64,
-    whole_seconds: f64,
-) -> Vec<Part> {
-    let mut sums = BTreeMap::<_, (f64, f64)>::new();
-    for work in work {
-        let (seconds, calls) = sums.entry((work.op, work.event_type)).or_default();
-        *seconds += work.seconds;
-        *calls += work.calls;
+/// Ranks `ops` once for each layer and clock that has any.
+pub fn rank_totals(ops: &Ops) -> impl Iterator<Item = Ranking> {
+    views(ops.iter()).map(|view| Ranking {
+        layer: view.layer,
+        clock: view.clock,
+        gpus: view.gpus.iter().filter(|&&gpu| gpu != Gpu::None).count(),
+        parts: view.rank(1.0, view.sums.values().map(|(seconds, _)| seconds).sum()),
+    })
+}
+
+/// The ops of one layer that one clock timed.
+struct View<'a> {
+    layer: Layer,
+    clock: Clock,
+    gpus: BTreeSet<Gpu>,
+    /// Each op's own seconds and its calls, on all those GPUs.
+    sums: BTreeMap<(&'a Name, EventType), (f64, f64)>,
+}
+
+/// The step's own layer comes first, and within a layer the device's clock.
+fn views<'a>(ops: impl Iterator<Item = (&'a OpId, &'a Op)>) -> impl Iterator<Item = View<'a>> {
+    let mut views = BTreeMap::new();
+    for (id, op) in ops.filter(|(_, op)| op.calls.count > 0.0) {
+        let (layer, clock) = (Layer::of(id.event_type), id.clock);
+        let view = views.entry((layer, clock == Clock::Host)).or_insert(View {
+            layer,
+            clock,
+            gpus: BTreeSet::new(),
+            sums: BTreeMap::new(),
+        });
+        view.gpus.insert(id.gpu);
+        let (seconds, calls) = view.sums.entry((&id.name, id.event_type)).or_default();
+        *seconds += op.own_seconds;
+        *calls += op.calls.count;
     }
-    let mut parts: Vec<Part> = (sums.into_iter())
-        .map(|((op, event_type), (seconds, calls))| Part {
-            op: op.clone(),
-            event_type,
-            seconds: seconds / divisor,
-            calls: calls / divisor,
-            share: (whole_seconds > 0.0).then(|| seconds / divisor / whole_seconds),
-        })
-        .collect();
-    parts.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    parts
+    views.into_values()
+}
+
+impl View<'_> {
+    /// Times and calls are divided by `divisor`, and shares are of `whole_seconds`.
+    fn rank(&self, divisor: f64, whole_seconds: f64) -> Vec<Part> {
+        let mut parts: Vec<Part> = (self.sums.iter())
+            .map(|(&(op, event_type), (seconds, calls))| Part {
+                op: op.clone(),
+                event_type,
+                seconds: seconds / divisor,
+                calls: calls / divisor,
+                share: (whole_seconds > 0.0).then(|| seconds / divisor / whole_seconds),
+            })
+            .collect();
+        parts.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        parts
+    }
 }

@@ -2,18 +2,19 @@
 
 use inferometer_model::{Clock, EventType, Gpu, Phase};
 
-use super::noise::{self, Background, Z};
+use super::noise::{self, RunNoise, Z};
 use super::pair::Pair;
 use super::part::{Judged, Kind, Part};
-use super::side::{Calls, GpuTime, Steps};
+use crate::breakdown::gpus::steps_on;
+use inferometer_model::window::{Durations, GpuTime};
 
 pub(super) const NAME: &str = "idle";
 /// Less than this share of a step is noise, however steady the gaps are.
 const LEAST: f64 = 0.002;
-/// The part of another GPU's work by which its noise can keep this one waiting.
+/// Noise on another GPU can keep this one waiting for this share of the other's busy time.
 const OTHERS_NOISE: f64 = 0.025;
 
-/// `host` holds the parts of the host's ops.
+/// The change in `gpu`'s idle time. It is named after one of the `host` ops if that explains it.
 pub(super) fn part(pair: &Pair, gpu: Gpu, host: &[Part]) -> Part {
     let times = pair.sides().map(|steps| steps.gpus.get(&gpu));
     let idle = times.map(|time| time.map_or(0.0, |time| time.idle));
@@ -44,7 +45,7 @@ pub(super) fn part(pair: &Pair, gpu: Gpu, host: &[Part]) -> Part {
     part
 }
 
-/// What the idle time among `parts` holds of the time between steps, on each side.
+/// How much of the idle time among `parts` lies between steps, on each side.
 pub(super) fn between_steps(pair: &Pair, gpu: Gpu, parts: &[Part]) -> [f64; 2] {
     let part = (parts.iter()).find(|part| part.kind == Kind::Idle && part.is_significant());
     let (Some(part), [Some(base), Some(current)]) =
@@ -55,14 +56,14 @@ pub(super) fn between_steps(pair: &Pair, gpu: Gpu, parts: &[Part]) -> [f64; 2] {
     [part.before - base.idle, part.after - current.idle].map(|seconds| seconds.max(0.0))
 }
 
-/// How far a `change` of idle time goes in the direction of `sign`. A GPU that is done sooner waits
-/// longer, and the step is none the slower for that.
+/// The `change` of idle time in the direction of `sign`, less what busy time moved the other way.
+/// A GPU that is done sooner waits longer, which does not make the step slower.
 fn net([base, current]: [&GpuTime; 2], change: f64, sign: f64) -> f64 {
     change * sign + ((current.busy - base.busy) * sign).min(0.0)
 }
 
 fn step(pair: &Pair) -> f64 {
-    pair.steps[0].time.mean.min(pair.steps[1].time.mean)
+    pair.steps[0].time.mean().min(pair.steps[1].time.mean())
 }
 
 /// The least change that counts. It is higher where another GPU did not idle with this one.
@@ -104,7 +105,11 @@ fn exceeds_noise(pair: &Pair, gpu: Gpu, times: [&GpuTime; 2], change: f64, sign:
     if let Some(error) = noise::measured([base.idle_noise, current.idle_noise]) {
         return change > Z * error + drift + 0.01 * step(pair);
     }
-    let steps = pair.sides().map(|steps| own_steps(steps, gpu));
+    // A replica may have few of the steps. They are taken to vary as much as all do.
+    let steps = pair.sides().map(|steps| Durations {
+        stddev: steps.time.stddev,
+        ..steps_on(steps, gpu)
+    });
     let of_step = noise::of_mean(steps.each_ref(), Clock::Device);
     let (Some([in_steps, between]), Some(old), Some(new)) =
         (noise_of_gaps(pair, times, sign), base.gaps, current.gaps)
@@ -118,14 +123,6 @@ fn exceeds_noise(pair: &Pair, gpu: Gpu, times: [&GpuTime; 2], change: f64, sign:
         || base.steps == current.steps && change.min(between_work) > between
 }
 
-/// A replica may have few of the steps. They are taken to vary as much as all do.
-fn own_steps(steps: &Steps, gpu: Gpu) -> Calls {
-    steps.fed.get(&gpu).map_or(steps.time, |fed| Calls {
-        stddev: steps.time.stddev,
-        ..*fed
-    })
-}
-
 /// The noise of a recording's idle time: of that in steps, and of that between work.
 fn noise_of_gaps(pair: &Pair, [base, current]: [&GpuTime; 2], sign: f64) -> Option<[f64; 2]> {
     // A stall is itself a long gap, so the side with less idle time shows what is usual.
@@ -134,10 +131,10 @@ fn noise_of_gaps(pair: &Pair, [base, current]: [&GpuTime; 2], sign: f64) -> Opti
         false => [current, base],
     };
     let gaps = usual.gaps?;
-    let (jitter, shift) = (pair.backgrounds.values())
+    let (jitter, shift) = (pair.run_noise.values())
         .map(|of| (of.jitter, of.shift))
         .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
-        .unwrap_or((Background::UNKNOWN.jitter, Background::UNKNOWN.shift));
+        .unwrap_or((RunNoise::UNKNOWN.jitter, RunNoise::UNKNOWN.shift));
     let error = jitter.clamp(0.01, 0.1) * (1.0 + usual.steps / other.steps).sqrt();
     let noise = |idle: f64, root_sum_square: f64| {
         Z * error * root_sum_square + (0.025 + shift.min(0.05)) * idle + LEAST * step(pair)
@@ -157,7 +154,8 @@ fn host_op(host: &[Part], change: f64, work: f64) -> Option<&Part> {
         // Copies, frees and launches into a full queue all block until the GPU has caught up.
         _ => work > part.change.abs() / 2.0,
     };
-    // An op on another thread that waits for the stalled one grows as much, but from far more.
+    // An op on another thread that waits for the stalled one grows as much, but was longer to begin
+    // with. So of two that fit equally well, the shorter is chosen.
     let rank = |part: &Part| {
         let distance = (part.change / change).ln().abs().max(0.15);
         (distance, part.before.min(part.after))

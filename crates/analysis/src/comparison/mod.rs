@@ -1,8 +1,7 @@
-//! Why steps take longer than they did: compares two [`Side`]s, splits the change in time per step
+//! Why steps take longer than they did: compares two [`Window`]s, splits the change in time per step
 //! into parts that sum to it, and tells causes from noise and from load.
 
 mod findings;
-pub mod from_report;
 mod idle;
 mod modules;
 pub mod noise;
@@ -13,7 +12,7 @@ mod part;
 mod print;
 mod renamed;
 mod rest;
-pub mod side;
+mod scale_noise;
 mod sizes;
 mod split;
 mod verdict;
@@ -22,10 +21,10 @@ use inferometer_model::{Clock, Gpu, Phase};
 use serde::Serialize;
 
 use findings::{Evidence, Finding};
+use inferometer_model::window::{Unit, Window};
 use pair::Pair;
 use part::{Judged, Part, total};
 use rest::Rests;
-use side::{Side, Unit};
 use split::Split;
 
 /// The version of the JSON. Fields may be added within a version, and none changes its meaning.
@@ -48,7 +47,7 @@ pub struct Explanation {
     improvements: Vec<Part>,
     waiting: Vec<Part>,
     findings: Vec<Finding>,
-    /// What timed `parts`, and where.
+    /// The clock that timed `parts`, and the GPU that they ran on.
     clock: Clock,
     gpu: Gpu,
     parts: Vec<Part>,
@@ -74,35 +73,41 @@ struct Compared {
 
 /// Compares the steps of `phase`, or else of the phase with most time. The error says why the two
 /// cannot be compared.
-pub fn explain(base: &Side, current: &Side, phase: Option<Phase>) -> Result<Explanation, String> {
-    let sides = [base, current];
+pub fn explain(
+    base: &Window,
+    current: &Window,
+    phase: Option<Phase>,
+) -> Result<Explanation, String> {
+    let mut windows = [base.clone(), current.clone()];
+    scale_noise::in_both(&mut windows);
+    let sides = windows.each_ref();
     let pair = Pair::new(sides, phase)?;
     let split = Split::new(&pair);
     let findings = findings::all(&Evidence {
-        sides,
+        windows: sides,
         pair: &pair,
         split: &split,
         is_one_phase: phase.is_some(),
     });
 
     let times = pair.sides().map(|steps| &steps.time);
-    let lane = &split.lanes[&split.main];
-    let between = idle::between_steps(&pair, split.main, &lane.parts);
-    let lengths = [0, 1].map(|side| times[side].mean + between[side]);
+    let main = &split.by_gpu[&split.main];
+    let between = idle::between_steps(&pair, split.main, &main.parts);
+    let lengths = [0, 1].map(|side| times[side].mean() + between[side]);
     let change = lengths[1] - lengths[0];
-    let found = total(lane.significant()) / change;
+    let found = total(main.significant()) / change;
     let is_real = change.abs() > noise::of_mean(times, pair.clock())
         || change.abs() >= 1e-9 && (0.5..20.0).contains(&found);
 
     let loads = largest_first(findings.iter().filter_map(|of| of.cause.as_ref()));
     let increases = largest_first(split.significant().filter(|part| part.change > 0.0));
-    // The ops that a load lengthened follow it, unless it is the lesser part of the change.
+    // Load is listed before the ops that it lengthened, unless it is under half of the change.
     let is_load_minor = total(&loads) < change / 2.0;
     let mut causes = [loads, increases].concat();
     if is_load_minor {
         causes = largest_first(causes.iter());
     }
-    let all = split.lanes.values().flat_map(|lane| &lane.parts);
+    let all = split.by_gpu.values().flat_map(|of_gpu| &of_gpu.parts);
     let [base, current] = [0, 1].map(|side| Compared {
         label: sides[side].label.clone(),
         phase: pair.phases[side],
@@ -110,6 +115,7 @@ pub fn explain(base: &Side, current: &Side, phase: Option<Phase>) -> Result<Expl
         seconds_per_step: lengths[side],
         mean_batch: pair.steps[side].mean_batch,
     });
+    let modules = [0, 1].map(|side| modules::sampled(sides[side], &pair, side));
     let mut explanation = Explanation {
         version: FORMAT_VERSION,
         verdict: String::new(),
@@ -124,17 +130,17 @@ pub fn explain(base: &Side, current: &Side, phase: Option<Phase>) -> Result<Expl
         findings,
         clock: pair.clock(),
         gpu: split.main,
-        parts: lane.parts.clone(),
-        unexplained: change - total(&lane.parts),
-        rest: Rests::new(&pair, split.main, &lane.parts, between),
-        modules: modules::parts(&pair),
+        parts: main.parts.clone(),
+        unexplained: change - total(&main.parts),
+        rest: Rests::new(&pair, split.main, &main.parts, between),
+        modules: modules::parts(&modules),
         notes: notes::all(sides, &pair, phase.is_some()),
     };
     explanation
         .notes
         .extend(notes::own_steps(&pair, split.main));
-    explanation.notes.extend(modules::note(&pair));
-    explanation.notes.extend(renamed::note(&lane.renamed));
+    explanation.notes.extend(modules::note(&modules));
+    explanation.notes.extend(renamed::note(&main.renamed));
     if between[0].max(between[1]) > 0.0 {
         let note = "The GPU's wait between steps changed, so it counts in the time of a step.";
         explanation.notes.push(note.into());

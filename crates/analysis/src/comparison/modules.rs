@@ -3,25 +3,33 @@
 
 use std::collections::BTreeSet;
 
-use super::noise::Background;
+use inferometer_model::window::{OpId, Steps, Window};
+
+use super::noise::RunNoise;
 use super::ops;
 use super::pair::Pair;
 use super::part::{Kind, Part};
-use super::side::{OpId, Steps};
+use crate::breakdown::{self, Layer};
 
-fn sampled(pair: &Pair) -> [Option<&Steps>; 2] {
-    pair.sides().map(|steps| steps.sampled.as_deref())
+/// The compared steps of one side with the modules as their ops, if any were timed.
+pub(super) fn sampled(window: &Window, pair: &Pair, side: usize) -> Option<Steps> {
+    let phase = (!pair.is_stages).then_some(pair.phases[side])?;
+    let mut steps = breakdown::in_layer(window, phase, Layer::Model);
+    // What a recording tells of its GPUs and calls covers all steps, and not only the sample.
+    steps.gpus.clear();
+    steps.recorded_calls.clear();
+    (!steps.ops.is_empty()).then_some(steps)
 }
 
 /// A part for each module, largest change first, if both sides have a sample.
-pub(super) fn parts(pair: &Pair) -> Vec<Part> {
-    let [Some(base), Some(current)] = sampled(pair) else {
+pub(super) fn parts(sampled: &[Option<Steps>; 2]) -> Vec<Part> {
+    let [Some(base), Some(current)] = sampled else {
         return Vec::new();
     };
     let sides = [base, current];
     let part = |id: &OpId| {
-        let background = Background::of(sides, id.clock).unwrap_or(Background::UNKNOWN);
-        ops::compare(id, Kind::Op(id.event_type, id.clock), sides, background)
+        let run_noise = RunNoise::of(sides, id.clock).unwrap_or(RunNoise::UNKNOWN);
+        ops::compare(id, Kind::Op(id.event_type, id.clock), sides, run_noise)
     };
     let ids = BTreeSet::from_iter(base.ops.keys().chain(current.ops.keys()));
     let mut parts = Vec::from_iter(ids.into_iter().map(part));
@@ -29,8 +37,8 @@ pub(super) fn parts(pair: &Pair) -> Vec<Part> {
     parts
 }
 
-pub(super) fn note(pair: &Pair) -> Option<String> {
-    match sampled(pair).map(|steps| Some(steps?.time.count)) {
+pub(super) fn note(sampled: &[Option<Steps>; 2]) -> Option<String> {
+    match (sampled.each_ref()).map(|steps| Some(steps.as_ref()?.sampled)) {
         [Some(base), Some(current)] => Some(format!(
             "Modules were timed on {base:.0} and {current:.0} of the steps. Their time lies within \
              the parts of a step."

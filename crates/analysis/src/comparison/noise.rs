@@ -2,14 +2,15 @@
 
 use inferometer_model::Clock;
 
-use super::side::{Calls, Op, Steps};
-use super::sizes::Sizes;
+use super::sizes::StepSizes;
+use inferometer_model::window::{Durations, Op, Steps};
 
-/// Standard errors. One comparison in 16,000 passes it by chance, and a trace has hundreds of ops.
-pub const Z: f64 = 4.0;
-/// The relative spread of a call where too few others show it.
+/// The standard errors that a change must exceed. One comparison in 16,000 does so by chance, which
+/// is rare enough for a trace with hundreds of ops.
+pub(super) const Z: f64 = 4.0;
+/// The relative standard deviation that is assumed for a call when it cannot be estimated.
 const JITTER: f64 = 0.055;
-/// Fewer ops than this show nothing of how a pair of runs differs.
+/// With fewer ops than this, [`RunNoise`] cannot be estimated.
 const MIN_OPS: usize = 8;
 /// A change of less than this share of a step is minor.
 const MINOR: f64 = 0.02;
@@ -24,7 +25,7 @@ pub fn in_quadrature(a: f64, b: f64) -> f64 {
 }
 
 /// How much everything may drift from one run to the next, with clocks, caches and neighbours.
-pub fn drift(clock: Clock) -> f64 {
+pub(super) fn drift(clock: Clock) -> f64 {
     match clock {
         Clock::Device => 0.045,
         _ => 0.1,
@@ -32,16 +33,16 @@ pub fn drift(clock: Clock) -> f64 {
 }
 
 /// The same for a change that no one op shows, and that must therefore be clearer.
-pub fn drift_of_all(clock: Clock) -> f64 {
+pub(super) fn drift_of_all(clock: Clock) -> f64 {
     match clock {
         Clock::Device => 0.065,
         _ => 0.25,
     }
 }
 
-/// How the two runs differ throughout, as most of their ops show it.
+/// The noise between two runs, estimated from all the ops that they have in common.
 #[derive(Clone, Copy)]
-pub struct Background {
+pub(super) struct RunNoise {
     /// The relative spread of one call.
     pub jitter: f64,
     /// The relative change that is common to all.
@@ -50,7 +51,7 @@ pub struct Background {
     scatter: f64,
 }
 
-impl Background {
+impl RunNoise {
     pub const UNKNOWN: Self = Self {
         jitter: JITTER,
         shift: 0.02,
@@ -70,8 +71,9 @@ impl Background {
     pub fn of([base, current]: [&Steps; 2], clock: Clock) -> Option<Self> {
         let pairs = (base.ops.iter().filter(|(id, _)| id.clock == clock))
             .filter_map(|(id, op)| Some([&op.calls, &current.ops.get(id)?.calls]))
-            .filter(|[a, b]| a.mean > 0.0 && b.mean > 0.0);
-        let changes = Vec::from_iter(pairs.map(|[a, b]| ((b.mean / a.mean).ln(), error([a, b]))));
+            .filter(|[a, b]| a.mean() > 0.0 && b.mean() > 0.0);
+        let changes =
+            Vec::from_iter(pairs.map(|[a, b]| ((b.mean() / a.mean()).ln(), error([a, b]))));
         if changes.len() < MIN_OPS {
             return None;
         }
@@ -90,7 +92,7 @@ impl Background {
     }
 }
 
-pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+pub(super) fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     let at = values.len().saturating_sub(1) as f64 * share;
@@ -100,84 +102,81 @@ pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
 
 /// The relative error of a difference of means, if each call had a relative spread of 1. A few long
 /// calls among short ones count as few.
-pub fn error(calls: [&Calls; 2]) -> f64 {
-    let variance = |of: &Calls| {
-        let spread = of.stddev.filter(|_| of.mean > 0.0).map(|sd| sd / of.mean);
+pub(super) fn error(calls: [&Durations; 2]) -> f64 {
+    let variance = |of: &Durations| {
+        let spread = of
+            .stddev
+            .filter(|_| of.mean() > 0.0)
+            .map(|sd| sd / of.mean());
         (1.0 + spread.unwrap_or_default().powi(2)) / of.count
     };
     calls.map(variance).iter().sum::<f64>().sqrt()
 }
 
 /// The error of a difference, from the run-to-run noise that either side has measured.
-pub fn measured([a, b]: [Option<f64>; 2]) -> Option<f64> {
+pub(super) fn measured([a, b]: [Option<f64>; 2]) -> Option<f64> {
     Some(in_quadrature(a.or(b)?, b.or(a)?))
 }
 
 /// The greatest change of the mean that is noise, in seconds.
-pub fn of_mean(calls: [&Calls; 2], clock: Clock) -> f64 {
+pub(super) fn of_mean(calls: [&Durations; 2], clock: Clock) -> f64 {
     let error =
         measured(calls.map(|of| of.noise)).unwrap_or_else(|| error_of_mean(calls, JITTER, 0.0));
-    Z * error + drift(clock) * calls[0].mean.min(calls[1].mean)
+    Z * error + drift(clock) * calls[0].mean().min(calls[1].mean())
 }
 
-/// The same of one call's own time, drift apart. `of_sizes` is its relative error by [`Sizes`].
-pub fn of_call(ops: [&Op; 2], clock: Clock, background: Background, of_sizes: f64) -> f64 {
+/// The greatest change in one call's own time that is noise, not counting drift. `of_sizes` is the
+/// relative error that [`StepSizes`] gives.
+pub(super) fn of_call(ops: [&Op; 2], clock: Clock, run_noise: RunNoise, of_sizes: f64) -> f64 {
     let calls = ops.map(|op| &op.calls);
     let least = |of: fn(&Op) -> f64| of(ops[0]).min(of(ops[1]));
-    let whole = least(|op| op.calls.mean);
+    let whole = least(|op| op.calls.mean());
     let own = least(|op| op.own_seconds / op.calls.count).min(whole);
     let own_share = if whole > 0.0 { own / whole } else { 1.0 };
     // A host is shared, so its calls may be far less steady than a GPU's.
     let most = if clock == Clock::Device { 0.07 } else { 0.5 };
-    let jitter = background.jitter.clamp(0.04, most);
+    let jitter = run_noise.jitter.clamp(0.04, most);
     let of_own = error_of_mean(calls, jitter, of_sizes) * own_share;
-    let of_nested = background.jitter.min(most) * (whole - own) * error(calls);
-    let whole_micros = |of: &Calls| {
+    let of_nested = run_noise.jitter.min(most) * (whole - own) * error(calls);
+    let whole_micros = |of: &Durations| {
         let is_whole = |seconds: f64| (seconds * 1e9).round() % 1e3 == 0.0;
         of.quantiles
-            .is_some_and(|[min, .., max]| is_whole(min) && is_whole(max))
+            .is_some_and(|of| is_whole(of.min) && is_whole(of.max))
     };
     let rounding = match calls.map(whole_micros) {
         [false, false] => ROUNDING / 20.0,
         _ => ROUNDING,
     };
-    // Calls of one length all round the same way, so this error shrinks only so far.
+    // Durations of one length all round the same way, so this error shrinks only so far.
     let of_rounding = rounding * error(calls).clamp(0.7, 1.5);
     Z * in_quadrature(in_quadrature(of_own, of_nested), of_rounding)
 }
 
-fn error_of_mean(calls: [&Calls; 2], jitter: f64, of_sizes: f64) -> f64 {
-    let [fast, slow] = match calls[0].mean <= calls[1].mean {
+fn error_of_mean(calls: [&Durations; 2], jitter: f64, of_sizes: f64) -> f64 {
+    let [fast, slow] = match calls[0].mean() <= calls[1].mean() {
         true => calls,
         false => [calls[1], calls[0]],
     };
-    let assumed = jitter
-        * fast.mean
-        * error([
-            &Calls {
-                count: slow.count,
-                ..*fast
-            },
-            fast,
-        ]);
+    let assumed = jitter * fast.mean() * error([&fast.scaled(slow.count / fast.count), fast]);
     let (Some(fast_spread), Some(slow_spread)) = (fast.stddev, slow.stddev) else {
         return assumed;
     };
-    // A stall widens the slower side's spread, and would hide behind it.
+    // A stall widens the slower side's spread and would pass for noise, so the faster side's is used.
     let (spread, count) = match fast.count < slow.count.min(3.0) {
         true => (slow_spread, slow.count),
         false => (
-            fast_spread.max(slow_spread.min(jitter * fast.mean)),
+            fast_spread.max(slow_spread.min(jitter * fast.mean())),
             fast.count,
         ),
     };
-    let doubt = 1.0 + 4.0 / (count - 1.0).max(1.0);
-    let sampled = spread * (doubt * (1.0 / fast.count + 1.0 / slow.count)).sqrt();
-    let sampled = sampled.max(of_sizes * fast.mean);
+    let small_sample_factor = 1.0 + 4.0 / (count - 1.0).max(1.0);
+    let sampled = spread * (small_sample_factor * (1.0 / fast.count + 1.0 / slow.count)).sqrt();
+    let sampled = sampled.max(of_sizes * fast.mean());
     if count < 2.0 {
         return assumed;
     }
-    let error = distortion(fast, slow).map_or(sampled, |error| sampled.min(error.max(assumed)));
+    let error =
+        error_from_quantiles(fast, slow).map_or(sampled, |error| sampled.min(error.max(assumed)));
     if count < 5.0 {
         error.max(assumed)
     } else {
@@ -185,21 +184,22 @@ fn error_of_mean(calls: [&Calls; 2], jitter: f64, of_sizes: f64) -> f64 {
     }
 }
 
-/// Calls of many shapes under one name spread widely, and that is no noise. If the shortest, the
+/// Durations of many shapes under one name spread widely, and that is no noise. If the shortest, the
 /// middle and the longest all changed by the same factor, the error is only what they disagree by.
-fn distortion(fast: &Calls, slow: &Calls) -> Option<f64> {
-    let factor = (slow.mean / fast.mean).ln();
-    let pairs = fast.quantiles?.into_iter().zip(slow.quantiles?);
+fn error_from_quantiles(fast: &Durations, slow: &Durations) -> Option<f64> {
+    let factor = (slow.mean() / fast.mean()).ln();
+    let points = |of: &Durations| of.quantiles.map(|of| [of.min, of.p50, of.p95, of.max]);
+    let pairs = points(fast)?.into_iter().zip(points(slow)?);
     let squares = pairs.filter(|&(a, b)| a > 0.0 && b > 0.0);
     let squares = Vec::from_iter(squares.map(|(a, b)| ((b / a).ln() - factor).powi(2)));
     let disagreement = (squares.iter().sum::<f64>() / squares.len() as f64).sqrt();
-    let error = 0.65 * disagreement * (slow.mean - fast.mean) / factor;
+    let error = 0.65 * disagreement * (slow.mean() - fast.mean()) / factor;
     error.is_finite().then_some(error)
 }
 
 /// Whether the calls of some geometries clearly changed, by enough to account for the op's change,
 /// while those of all others stayed as they were.
-pub fn some_shapes_changed([base, current]: [&Op; 2]) -> bool {
+pub(super) fn some_shapes_changed([base, current]: [&Op; 2]) -> bool {
     let clear = 1.0 + Z * JITTER * 2f64.sqrt() + drift(Clock::Device);
     let (mut changed, mut steady) = (0.0, 0);
     for (launch, &(old, old_share)) in &base.geometries {
@@ -215,11 +215,11 @@ pub fn some_shapes_changed([base, current]: [&Op; 2]) -> bool {
             steady += 1;
         }
     }
-    steady > 0 && (0.7..1.5).contains(&(changed / (current.calls.mean - base.calls.mean)))
+    steady > 0 && (0.7..1.5).contains(&(changed / (current.calls.mean() - base.calls.mean())))
 }
 
 /// Whether an op is called more or less often in a step. Each pair is of calls and steps.
-pub(super) fn calls_differ(sides: [(f64, f64); 2], is_recording: bool, sizes: Sizes) -> bool {
+pub(super) fn calls_differ(sides: [(f64, f64); 2], is_recording: bool, sizes: StepSizes) -> bool {
     let [a, b] = sides.map(|(calls, steps)| calls / steps);
     let [a_steps, b_steps] = sides.map(|(_, steps)| steps);
     let is_regular = |rate: f64| (rate - rate.round()).abs() < 1e-9;

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 
 use inferometer_model::{Clock, Gpu};
 
-use super::noise::{self, Background, Z};
+use super::noise::{self, RunNoise, Z};
 use super::pair::Pair;
 use super::part::{CallChange, How, Judged, Kind, Part};
-use super::side::{Op, OpId, Steps};
-use super::sizes::Sizes;
+use super::sizes::StepSizes;
+use crate::breakdown::divisor;
+use inferometer_model::window::{Op, OpId, Steps};
 
 /// A part for each op that `clock` timed, on either side.
 pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
-    let background = *pair.backgrounds.get(&clock).unwrap_or(&Background::UNKNOWN);
+    let run_noise = *pair.run_noise.get(&clock).unwrap_or(&RunNoise::UNKNOWN);
     let ids = pair.steps.iter().flat_map(|steps| steps.ops.keys());
     let ids = BTreeSet::from_iter(ids.filter(|id| id.clock == clock));
     let part = |id: &OpId| {
@@ -20,31 +21,32 @@ pub(super) fn parts(pair: &Pair, clock: Clock) -> Vec<Part> {
             true => Kind::Stage,
             false => Kind::Op(id.event_type, clock),
         };
-        compare(id, kind, pair.sides(), background)
+        compare(id, kind, pair.sides(), run_noise)
     };
     ids.into_iter().map(part).collect()
 }
 
-pub(super) fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Background) -> Part {
+pub(super) fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], run_noise: RunNoise) -> Part {
     let sides = steps.map(|steps| {
         let op = steps.ops.get(id).filter(|op| op.calls.count > 0.0);
-        (op, steps.count_for(id))
+        (op, divisor(steps, id))
     });
     let per_step = |of: fn(&Op) -> f64| sides.map(|(op, steps)| op.map_or(0.0, of) / steps);
     let mut part = Part::new(&id.name, kind, id.gpu, per_step(|op| op.own_seconds));
     let [before, after] = per_step(|op| op.calls.count);
     let ops = sides.map(|(op, _)| op);
-    let sizes = Sizes::of(steps, sides.map(|(_, steps)| steps));
+    let sizes = StepSizes::of(steps, sides.map(|(_, steps)| steps));
 
-    // Each factor's change is weighed by the mean of the other, so that the two leave no rest.
+    // Time is calls × time per call. Weighing each factor's change by the mean of the other factor
+    // splits the change in time exactly.
     let (slower, more, is_slower) = match ops {
         [Some(a), Some(b)] => {
             let (old, new) = (part.before / before, part.after / after);
-            let share = part.change.abs() / steps[0].time.mean.min(steps[1].time.mean);
-            let drift = background.drift(id.clock, share);
+            let share = part.change.abs() / steps[0].time.mean().min(steps[1].time.mean());
+            let drift = run_noise.drift(id.clock, share);
             let of_sizes = sizes.error([&a.calls, &b.calls], part.before.min(part.after));
             part.noise_of_sizes = Z * of_sizes * part.before.min(part.after);
-            let noise = noise::of_call([a, b], id.clock, background, of_sizes);
+            let noise = noise::of_call([a, b], id.clock, run_noise, of_sizes);
             // Longer prompts, too, can stretch the shortest call and the longest alike.
             let tokens = steps.map(|steps| steps.gpus.get(&id.gpu)?.prompt_tokens);
             let noise = match tokens {
@@ -62,7 +64,7 @@ pub(super) fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Bac
     };
     let recorded = steps.map(|steps| steps.recorded_calls.get(id));
     let counts = sides.map(|(op, steps)| (op.map_or(0.0, |op| op.calls.count), steps));
-    // The same calls, of which some fell on the other side of a step's end.
+    // If both recordings have as many calls in all, some only fell across the end of a step.
     let has_only_moved =
         recorded[0].is_some() && recorded[0] == recorded[1] && sides[0].1 == sides[1].1;
     let is_more = !has_only_moved && noise::calls_differ(counts, recorded != [None; 2], sizes);
@@ -97,7 +99,7 @@ pub(super) fn compare(id: &OpId, kind: Kind, steps: [&Steps; 2], background: Bac
     part
 }
 
-/// Those of `parts` that are noise each by itself, if together they are not.
+/// The sum of the parts that are each within noise, if that sum is not.
 pub(super) fn spread(parts: &[Part], gpu: Gpu, steps: f64) -> Option<Part> {
     let quiet = || (parts.iter()).filter(|part| part.is_work() && part.judged == Judged::Noise);
     let Kind::Op(_, clock) = quiet().next()?.kind else {
@@ -112,7 +114,7 @@ pub(super) fn spread(parts: &[Part], gpu: Gpu, steps: f64) -> Option<Part> {
         let calls = part
             .calls
             .map_or(1.0, |calls| calls.before.min(calls.after));
-        2.0 * (Background::UNKNOWN.jitter * part.before.min(part.after)).powi(2)
+        2.0 * (RunNoise::UNKNOWN.jitter * part.before.min(part.after)).powi(2)
             / (calls * steps).max(1.0)
     };
     let least = sum.before.min(sum.after);

@@ -1,4 +1,4 @@
-//! Picks the steps to compare from each side, and brings them into the same terms.
+//! Picks the steps to compare from the two windows, and makes their GPUs and op names match.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -6,11 +6,12 @@ use std::mem;
 use inferometer_model::{Clock, EventType, Gpu, Phase};
 
 use super::findings::pageable;
-use super::noise::Background;
-use super::side::{Calls, GpuTime, Op, OpId, Side, Steps, Unit};
-use crate::steps_by_gpu::has_own_workers;
+use super::noise::RunNoise;
+use crate::breakdown::gpus::{has_own_workers, steps_on};
+use crate::breakdown::{self, Layer};
+use inferometer_model::window::{Durations, GpuTime, Op, OpId, Steps, Unit, Window};
 
-/// How far a step's device work may outlast it before the step's own length says too little.
+/// Once device work outlasts its step by this factor, the step's length on the host is misleading.
 const OUTRUN: f64 = 1.1;
 
 pub(super) struct Pair {
@@ -20,36 +21,28 @@ pub(super) struct Pair {
     /// Whether the steps are requests, and their ops stages.
     pub(super) is_stages: bool,
     pub(super) notes: Vec<String>,
-    /// Of each clock that timed enough ops to show one.
-    pub(super) backgrounds: BTreeMap<Clock, Background>,
+    /// How the two runs differ overall, for each clock that timed enough ops to tell.
+    pub(super) run_noise: BTreeMap<Clock, RunNoise>,
 }
 
 impl Pair {
-    pub(super) fn new(sides: [&Side; 2], phase: Option<Phase>) -> Result<Self, String> {
+    pub(super) fn new(sides: [&Window; 2], phase: Option<Phase>) -> Result<Self, String> {
         let [base, current] = sides;
-        if let Some(side) = sides.iter().find(|side| has(side) == "nothing") {
+        if let Some(side) = sides.iter().find(|side| contents(side) == "nothing") {
             let label = &side.label;
             return Err(format!(
                 "{label}: it has no steps, ops or requests to compare; record while it is at work"
             ));
         }
-        let mut pair = match (phases(sides, phase), requests(base), requests(current)) {
-            (Some(phases), ..) => Self {
-                phases,
-                steps: [0, 1].map(|side| sides[side].phases[&phases[side]].clone()),
-                is_stages: false,
-                notes: Vec::new(),
-                backgrounds: BTreeMap::new(),
-            },
-            (None, Some(base), Some(current)) if phase.is_none() => Self {
-                phases: [Phase::None; 2],
-                steps: [base, current],
-                is_stages: true,
-                notes: Vec::new(),
-                backgrounds: BTreeMap::new(),
-            },
+        let marked = phases(sides, phase);
+        let steps = match (marked, requests(base), requests(current)) {
+            (Some(phases), ..) => {
+                [0, 1].map(|side| breakdown::in_layer(sides[side], phases[side], Layer::Step))
+            }
+            (None, Some(base), Some(current)) if phase.is_none() => [base, current],
             _ => {
-                let [base, current] = sides.map(|side| format!("{} has {}", side.label, has(side)));
+                let [base, current] =
+                    sides.map(|side| format!("{} has {}", side.label, contents(side)));
                 let (problem, way_out) = match phase {
                     Some(phase) => (format!("--phase {phase}"), "give a phase that both have"),
                     None => (
@@ -60,6 +53,13 @@ impl Pair {
                 return Err(format!("{problem}: {base}, and {current}; {way_out}"));
             }
         };
+        let mut pair = Self {
+            phases: marked.unwrap_or([Phase::None; 2]),
+            steps,
+            is_stages: marked.is_none(),
+            notes: Vec::new(),
+            run_noise: BTreeMap::new(),
+        };
         if pair.steps[0].unit != pair.steps[1].unit {
             pair.notes
                 .push("Only one side has step marks, so their steps may not be alike.".into());
@@ -68,8 +68,8 @@ impl Pair {
         pageable::match_names(&mut pair.steps);
         pair.steps.iter_mut().for_each(complete_gpus);
         pair.include_late_work();
-        let background = |&clock| Some((clock, Background::of(pair.sides(), clock)?));
-        pair.backgrounds = Clock::ALL.iter().filter_map(background).collect();
+        let run_noise = |&clock| Some((clock, RunNoise::of(pair.sides(), clock)?));
+        pair.run_noise = Clock::ALL.iter().filter_map(run_noise).collect();
         Ok(pair)
     }
 
@@ -91,14 +91,15 @@ impl Pair {
     }
 
     /// Whether the GPUs work for different steps, as those of ranks and replicas do.
-    pub(super) fn has_workers_apart(&self) -> bool {
-        let is_apart = |steps: &Steps| {
-            (steps.fed.values()).any(|fed| has_own_workers(fed.count, steps.time.count))
+    pub(super) fn has_separate_workers(&self) -> bool {
+        let is_separate = |steps: &Steps| {
+            let mut counts = (steps.by_gpu.keys()).map(|device| steps_on(steps, device.gpu).count);
+            counts.any(|own| own > 0.0 && has_own_workers(own, steps.time.count))
         };
-        self.steps.iter().any(is_apart)
+        self.steps.iter().any(is_separate)
     }
 
-    /// Two runs seldom get the same cards, so as many GPUs under other numbers are paired in order.
+    /// Two runs seldom get the same GPUs. If only their indices differ, they are paired in order.
     fn match_gpus(&mut self) {
         let [old, new] = self
             .sides()
@@ -123,26 +124,29 @@ impl Pair {
             }
             let gpus = mem::take(&mut base.gpus).into_iter();
             base.gpus = gpus.map(|(gpu, time)| (renumber(gpu), time)).collect();
-            let fed = mem::take(&mut base.fed).into_iter();
-            base.fed = fed.map(|(gpu, steps)| (renumber(gpu), steps)).collect();
+            for (mut device, steps) in mem::take(&mut base.by_gpu) {
+                device.gpu = renumber(device.gpu);
+                base.by_gpu.entry(device).or_default().add(&steps);
+            }
             let note = |(old, new)| format!("GPU {new} is compared with the base's GPU {old}.");
             self.notes.extend(moved.iter().map(note));
         }
     }
 
-    /// A step that launches a graph ends long before its work does.
+    /// Lengthens steps to the end of their device work. A step that launches a CUDA graph returns
+    /// long before that work is done.
     fn include_late_work(&mut self) {
         let is_outrun = |steps: &Steps| {
-            // In a fleet, a GPU with time to spare in its own pods' steps is only a slow pod's.
+            // A live GPU that is idle in its own steps outlasts nothing. It only has a slow pod.
             let gpus = steps.gpus.values();
             (gpus.filter(|gpu| gpu.gaps.is_some() || gpu.idle == 0.0))
-                .any(|gpu| gpu.busy > OUTRUN * steps.time.mean)
+                .any(|gpu| gpu.busy > OUTRUN * steps.time.mean())
         };
         if !self.steps.iter().any(is_outrun) {
             return;
         }
         // The host runs ahead, so the idle time in its steps counts only if that is what changed.
-        let [old, new] = self.sides().map(|steps| steps.time.mean);
+        let [old, new] = self.sides().map(|steps| steps.time.mean());
         let late = |gpu: &GpuTime| gpu.busy + gpu.gaps.map_or(0.0, |gaps| gaps.before_launched);
         let [old_late, new_late] =
             (self.sides()).map(|steps| steps.gpus.values().map(late).fold(0.0, f64::max));
@@ -156,7 +160,7 @@ impl Pair {
                 }
             }
             let lengths = steps.gpus.values().map(|gpu| gpu.busy + gpu.idle);
-            steps.time.mean = lengths.fold(steps.time.mean, f64::max);
+            steps.time.seconds = steps.time.count * lengths.fold(steps.time.mean(), f64::max);
             steps.time.quantiles = None;
         }
         let note =
@@ -165,13 +169,13 @@ impl Pair {
     }
 }
 
-fn phases(sides: [&Side; 2], asked: Option<Phase>) -> Option<[Phase; 2]> {
+fn phases(sides: [&Window; 2], asked: Option<Phase>) -> Option<[Phase; 2]> {
     let time = |phases: &[Phase; 2]| {
         let of = |side: usize| {
             let steps = sides[side].phases.get(&phases[side]);
             steps.filter(|steps| steps.time.count > 0.0)
         };
-        Some(of(0)?.time.total() + of(1)?.time.total())
+        Some(of(0)?.time.seconds + of(1)?.time.seconds)
     };
     let longest = |choices: &[[Phase; 2]]| {
         let timed = choices.iter().filter_map(|of| Some((*of, time(of)?)));
@@ -184,7 +188,7 @@ fn phases(sides: [&Side; 2], asked: Option<Phase>) -> Option<[Phase; 2]> {
     }
 }
 
-fn has(side: &Side) -> String {
+fn contents(side: &Window) -> String {
     let kind = |(phase, steps): (&Phase, &Steps)| match (phase, steps.unit) {
         (Phase::None, Unit::Step) => "steps of no phase".into(),
         (Phase::None, _) => "no step marks".into(),
@@ -199,9 +203,9 @@ fn has(side: &Side) -> String {
 
 /// Requests as steps, with their stages as ops. Where they have none, the wait for the first token
 /// is the one part that is known.
-fn requests(side: &Side) -> Option<Steps> {
+fn requests(side: &Window) -> Option<Steps> {
     let time = side.requests.duration.filter(|time| time.count > 0.0)?;
-    let op = |name: &str, calls: Calls| {
+    let op = |name: &str, calls: Durations| {
         let id = OpId {
             name: name.into(),
             event_type: EventType::Op,
@@ -209,10 +213,8 @@ fn requests(side: &Side) -> Option<Steps> {
             clock: Clock::Host,
         };
         let op = Op {
-            calls,
-            own_seconds: calls.total(),
             noise: calls.noise.map(|noise| noise * calls.count / time.count),
-            ..Op::default()
+            ..Op::new(calls, None)
         };
         (id, op)
     };
@@ -238,14 +240,15 @@ fn work(steps: &Steps) -> BTreeMap<Gpu, f64> {
     work
 }
 
+/// A GPU whose idle time was not measured is busy for the sum of its ops, and idle for the rest.
 fn complete_gpus(steps: &mut Steps) {
     let time = |(gpu, work): (Gpu, f64)| {
-        let fed = steps.feeding(gpu);
-        let busy = work / fed.count;
+        let own = steps_on(steps, gpu);
+        let busy = work / own.count;
         let derived = GpuTime {
-            steps: fed.count,
+            steps: own.count,
             busy,
-            idle: (fed.mean - busy).max(0.0),
+            idle: (own.mean() - busy).max(0.0),
             ..GpuTime::default()
         };
         let given = steps.gpus.get(&gpu).filter(|time| time.steps > 0.0);

@@ -28,7 +28,7 @@ pub(super) struct Part {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Op(EventType, Clock),
-    /// Ops that each changed too little to tell, and together did not.
+    /// Many ops whose changes are each within noise, and together beyond it.
     Spread,
     Stage,
     Idle,
@@ -106,7 +106,7 @@ impl Part {
         self.kind == Kind::Op(EventType::Kernel, Clock::Device) && is_communication(&self.op)
     }
 
-    /// Whether it is what a GPU does by itself.
+    /// Whether it is work that does not depend on other GPUs.
     pub(super) fn is_work(&self) -> bool {
         matches!(self.kind, Kind::Op(..) | Kind::Spread) && !self.is_collective()
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::report::table::{Paragraph, Table, or_blank, percent, seconds};
+use crate::report::table::{Paragraph, Table, or_blank, percent, print_notes, seconds};
 use inferometer_model::{Clock, EventType, Gpu};
 
 use super::part::{Judged, Kind, Part, total};
@@ -30,10 +30,7 @@ impl Display for Explanation {
         self.print_parts(f)?;
         self.modules().fmt(f)?;
         in_full(&self.sum(), f)?;
-        if !self.notes.is_empty() {
-            writeln!(f)?;
-        }
-        (self.notes.iter()).try_for_each(|note| Paragraph(&format!("- {note}")).fmt(f))
+        print_notes(&self.notes, f)
     }
 }
 
@@ -67,7 +64,8 @@ fn table(title: &str, parts: &[Part]) -> Table {
         ]
     });
     let numbers = ["GPU", "change", "before", "after", "how"];
-    Table::new(&[title, "type"], &numbers, rows).sparing(&["after", "before", "type", "how"])
+    Table::new(&[title, "type"], &numbers, rows)
+        .optional_columns(&["after", "before", "type", "how"])
 }
 
 impl Explanation {
@@ -94,25 +92,22 @@ impl Explanation {
             row(name, [part.before, part.after])
         });
 
-        let mut ending = Vec::new();
+        let mut footer = Vec::new();
         if !hidden.is_empty() {
             let sum = |time: fn(&&Part) -> f64| hidden.iter().map(time).sum();
             let times = [sum(|part| part.before), sum(|part| part.after)];
-            ending.push(row(format!("{}{} more", Table::MORE, hidden.len()), times));
+            footer.push(row(format!("{}{} more", Table::MORE, hidden.len()), times));
         }
         let step = self.step();
         let unattributed = self.rest.both(|rest| rest.unattributed_seconds);
-        ending.push(row("(not attributed)".into(), unattributed));
-        ending.push(row(
+        footer.push(row("(not attributed)".into(), unattributed));
+        footer.push(row(
             format!("(whole {step})"),
             self.rest.both(|rest| rest.step_seconds),
         ));
-        let title = match self.gpu {
-            Gpu::None => format!("Parts of a {step}"),
-            gpu => format!("Parts of a {step} on GPU {gpu}"),
-        };
+        let title = format!("Parts of a {step}{}", verdict::on(self.gpu));
         let table = Table::new(&[&title], &["before", "after", "change", "share"], rows);
-        table.ending(ending).fmt(f)?;
+        table.with_footer(footer).fmt(f)?;
 
         let overlap = self.rest.both(|rest| rest.overlap_seconds);
         if overlap == [0.0; 2] {
@@ -139,7 +134,7 @@ impl Explanation {
             ]
         });
         let numbers = ["before", "after", "change", "how"];
-        Table::new(&["Inside the model"], &numbers, rows).sparing(&["how"])
+        Table::new(&["Inside the model"], &numbers, rows).optional_columns(&["how"])
     }
 
     fn sum(&self) -> Table {

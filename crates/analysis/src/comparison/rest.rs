@@ -1,6 +1,6 @@
 //! The time of a step that is in none of its parts, on each side.
 
-use crate::report::Rest;
+use crate::breakdown::{Rest, gpus::steps_on};
 use inferometer_model::{Clock, Gpu};
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ impl Rests {
     pub(super) fn new(pair: &Pair, gpu: Gpu, parts: &[Part], between: [f64; 2]) -> Self {
         let [base, current] = [0, 1].map(|side| {
             let time = |part: &Part| [part.before, part.after][side];
-            let step = pair.steps[side].feeding(gpu).mean + between[side];
+            let step = steps_on(&pair.steps[side], gpu).mean() + between[side];
             // Where a GPU's work outlasts the step on the host, the step counts until it is done.
             let step = match pair.clock() {
                 Clock::Device => step.max(parts.iter().map(time).sum()),

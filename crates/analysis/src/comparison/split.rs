@@ -8,40 +8,42 @@ use inferometer_model::{Clock, Gpu};
 use super::pair::Pair;
 use super::part::{Judged, Kind, Part, total};
 use super::{idle, noise, ops, renamed};
+use crate::breakdown::gpus::steps_on;
 
-/// The least change of an outlier, as a share of its work, and the most of it that another may have.
+/// A GPU is an outlier if its work changed by this share,
 const OUTLIER_LEAST: f64 = 0.02;
+/// and no other GPU's work changed by more than this share of that.
 const OUTLIER_OTHERS: f64 = 1.0 / 3.0;
 
 pub(super) struct Split {
     /// By GPU. Without device time there is one for the host, or one for each worker's GPU.
-    pub(super) lanes: BTreeMap<Gpu, Lane>,
-    /// The lane that stands for the step.
+    pub(super) by_gpu: BTreeMap<Gpu, GpuSplit>,
+    /// The GPU whose split stands for the step.
     pub(super) main: Gpu,
     /// The one GPU whose work changed, where that of the others did not.
     pub(super) outlier: Option<Gpu>,
 }
 
-pub(super) struct Lane {
+pub(super) struct GpuSplit {
     /// Largest increase first.
     pub(super) parts: Vec<Part>,
-    /// It is made of some of `parts`, and so is not among them.
+    /// The sum of many small changes among `parts`, if it is beyond noise.
     pub(super) spread: Option<Part>,
     /// The old and the new name of each op that only changed its name.
     pub(super) renamed: Vec<[String; 2]>,
 }
 
-impl Lane {
+impl GpuSplit {
     fn new(mut parts: Vec<Part>, gpu: Gpu, pair: &Pair) -> Self {
         parts.sort_by(|a, b| b.change.total_cmp(&a.change));
         let steps = pair.sides().map(|steps| match steps.gpus.get(&gpu) {
             Some(gpu) => gpu.steps,
-            None => steps.feeding(gpu).count,
+            None => steps_on(steps, gpu).count,
         });
-        // Ops that wander together do not even each other out, and the steps' own noise shows it.
-        let wander = noise::measured(pair.sides().map(|steps| steps.time.noise));
+        // Ops may drift together, so their sum must also exceed the measured noise of the steps.
+        let step_noise = noise::measured(pair.sides().map(|steps| steps.time.noise));
         let spread = ops::spread(&parts, gpu, steps[0].min(steps[1]))
-            .filter(|sum| wander.is_none_or(|error| sum.change.abs() > noise::Z * error));
+            .filter(|sum| step_noise.is_none_or(|error| sum.change.abs() > noise::Z * error));
         let renamed = renamed::clear(&mut parts);
         Self {
             parts,
@@ -73,38 +75,38 @@ impl Split {
             return Self::of_host(host, pair);
         }
         let device = ops::parts(pair, Clock::Device);
-        let lane = |gpu: Gpu| {
+        let split = |gpu: Gpu| {
             let mut parts = Vec::from_iter(device.iter().filter(|part| part.gpu == gpu).cloned());
             parts.extend(overlap(pair, gpu, &parts));
             parts.push(idle::part(pair, gpu, &host));
-            (gpu, Lane::new(parts, gpu, pair))
+            (gpu, GpuSplit::new(parts, gpu, pair))
         };
-        let mut lanes = pair.gpus().into_iter().map(lane).collect();
+        let mut by_gpu = pair.gpus().into_iter().map(split).collect();
         // A GPU idles for another's work, and a collective waits for another's work or idle time.
-        let outlier = outlier(&lanes, pair);
+        let outlier = outlier(&by_gpu, pair);
         mark_waiting(
-            &mut lanes,
+            &mut by_gpu,
             |part| part.kind == Kind::Idle,
-            |gpu, lane| match outlier == Some(gpu) {
-                true => lane.delay(),
-                false => lane.work_change(),
+            |gpu, split| match outlier == Some(gpu) {
+                true => split.delay(),
+                false => split.work_change(),
             },
         );
-        mark_waiting(&mut lanes, Part::is_collective, |_, lane| lane.delay());
+        mark_waiting(&mut by_gpu, Part::is_collective, |_, split| split.delay());
 
-        let weight = |lane: &Lane| {
-            let work = lane.parts.iter().filter(|part| part.is_work());
-            let changed = lane.significant().map(|part| part.change.abs());
+        let weight = |split: &GpuSplit| {
+            let work = split.parts.iter().filter(|part| part.is_work());
+            let changed = split.significant().map(|part| part.change.abs());
             let busy = work.map(|part| part.before + part.after);
             (changed.sum::<f64>(), busy.sum::<f64>())
         };
-        let main = lanes.iter().rev().max_by(|(_, a), (_, b)| {
+        let main = by_gpu.iter().rev().max_by(|(_, a), (_, b)| {
             let (a, b) = (weight(a), weight(b));
             a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1))
         });
         let main = main.map_or(Gpu::None, |(&gpu, _)| gpu);
         Self {
-            lanes,
+            by_gpu,
             main,
             outlier,
         }
@@ -114,9 +116,9 @@ impl Split {
     /// over the workers, and go with the one that changed most.
     fn of_host(parts: Vec<Part>, pair: &Pair) -> Self {
         let mut by_gpu = BTreeMap::<_, Vec<_>>::new();
-        let are_apart = pair.has_workers_apart();
+        let are_separate = pair.has_separate_workers();
         for part in parts {
-            let gpu = if are_apart { part.gpu } else { Gpu::None };
+            let gpu = if are_separate { part.gpu } else { Gpu::None };
             by_gpu.entry(gpu).or_default().push(part);
         }
         let shared = by_gpu.remove(&Gpu::None).unwrap_or_default();
@@ -127,28 +129,28 @@ impl Split {
         let main = (by_gpu.iter().rev()).max_by(|(_, a), (_, b)| changed(a).total_cmp(&changed(b)));
         let main = main.map_or(Gpu::None, |(&gpu, _)| gpu);
         by_gpu.entry(main).or_default().extend(shared);
-        let lane = |(gpu, parts)| (gpu, Lane::new(parts, gpu, pair));
+        let split = |(gpu, parts)| (gpu, GpuSplit::new(parts, gpu, pair));
         Self {
-            lanes: by_gpu.into_iter().map(lane).collect(),
+            by_gpu: by_gpu.into_iter().map(split).collect(),
             main,
             outlier: None,
         }
     }
 
     pub(super) fn significant(&self) -> impl Iterator<Item = &Part> {
-        self.lanes.values().flat_map(Lane::significant)
+        self.by_gpu.values().flat_map(GpuSplit::significant)
     }
 }
 
-fn outlier(lanes: &BTreeMap<Gpu, Lane>, pair: &Pair) -> Option<Gpu> {
+fn outlier(by_gpu: &BTreeMap<Gpu, GpuSplit>, pair: &Pair) -> Option<Gpu> {
     let on_both = |gpu| (pair.steps.iter()).all(|steps| steps.gpus.contains_key(gpu));
-    let lanes = lanes.iter().filter(|(gpu, _)| on_both(*gpu));
-    let mut lanes = Vec::from_iter(lanes.map(|(&gpu, lane)| (lane.work_change(), gpu, lane)));
-    lanes.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
-    let [(change, gpu, lane), (next, ..), ..] = lanes[..] else {
+    let by_gpu = by_gpu.iter().filter(|(gpu, _)| on_both(*gpu));
+    let mut by_gpu = Vec::from_iter(by_gpu.map(|(&gpu, split)| (split.work_change(), gpu, split)));
+    by_gpu.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
+    let [(change, gpu, split), (next, ..), ..] = by_gpu[..] else {
         return None;
     };
-    let work = lane.parts.iter().filter(|part| part.is_work());
+    let work = split.parts.iter().filter(|part| part.is_work());
     let work: f64 = work.map(|part| part.before.min(part.after)).sum();
     (change.abs() > OUTLIER_LEAST * work && next / change <= OUTLIER_OTHERS).then_some(gpu)
 }
@@ -164,15 +166,16 @@ fn overlap(pair: &Pair, gpu: Gpu, ops: &[Part]) -> Option<Part> {
     is_any.then(|| Part::new("overlap", Kind::Overlap, gpu, shared))
 }
 
-/// A part that `can_wait` did so, if another GPU was delayed by about as much more than its own.
+/// Marks a part that `can_wait` as waiting if another GPU's delay exceeds that of its own GPU by
+/// more than half of the part's change.
 fn mark_waiting(
-    lanes: &mut BTreeMap<Gpu, Lane>,
+    by_gpu: &mut BTreeMap<Gpu, GpuSplit>,
     can_wait: impl Fn(&Part) -> bool,
-    delay: impl Fn(Gpu, &Lane) -> f64,
+    delay: impl Fn(Gpu, &GpuSplit) -> f64,
 ) {
-    let delays = Vec::from_iter(lanes.iter().map(|(&gpu, lane)| delay(gpu, lane)));
-    for (lane, own) in lanes.values_mut().zip(&delays) {
-        let parts = lane.parts.iter_mut();
+    let delays = Vec::from_iter(by_gpu.iter().map(|(&gpu, split)| delay(gpu, split)));
+    for (split, own) in by_gpu.values_mut().zip(&delays) {
+        let parts = split.parts.iter_mut();
         for part in parts.filter(|part| part.is_significant() && can_wait(part)) {
             if delays.iter().any(|other| (other - own) / part.change > 0.5) {
                 part.judged = Judged::Waiting;

@@ -1,12 +1,12 @@
 //! The explanation in one sentence.
 
-use crate::report::table::seconds;
+use crate::report::table::{or_blank, seconds};
 use inferometer_model::{Clock, EventType, Gpu, Phase};
 
 use super::Explanation;
 use super::idle;
 use super::part::{How, Kind, Part, total};
-use super::side::Unit;
+use inferometer_model::window::Unit;
 
 impl Explanation {
     pub(super) fn sentence(&self) -> String {
@@ -176,10 +176,7 @@ impl Explanation {
     fn clause(&self, part: &Part) -> String {
         let (by, direction) = (self.amount(part.change), direction(part.change));
         let (op, gpu) = (&part.op, part.gpu);
-        let place = match gpu {
-            Gpu::None => String::new(),
-            gpu => format!(" on GPU {gpu}"),
-        };
+        let place = on(gpu);
         match part.kind {
             Kind::Idle if op == idle::NAME => format!("GPU {gpu} is idle {by}"),
             Kind::Idle => format!("GPU {gpu} is idle {by} while the host is in `{op}`"),
@@ -193,6 +190,13 @@ impl Explanation {
             _ => format!("`{op}`{place} takes {by} ({})", how(part)),
         }
     }
+}
+
+/// Words to follow a name, or none for work on no GPU.
+pub(super) fn on(gpu: Gpu) -> String {
+    or_blank((gpu != Gpu::None).then_some(gpu), |gpu| {
+        format!(" on GPU {gpu}")
+    })
 }
 
 fn direction(change: f64) -> &'static str {

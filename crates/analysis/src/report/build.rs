@@ -1,16 +1,19 @@
 //! Derives a report's rows from totals.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, collections::BTreeSet};
+
+use inferometer_model::window::{Checkpoint, Durations, OpId, Steps, Window};
+use inferometer_model::{
+    Clock, Counter, Device, Event, EventType, Gauge, Histogram, Latency, OpKey, OpTotals, Phase,
+    Route, Service, TokenType, Totals, Transfers, is_communication,
+};
 
 use super::{
-    FORMAT_VERSION, FedGpu, GpuRow, HostCpuUse, InSteps, Layer, Lengths, MeanShape, OpLabels,
-    OpRow, Report, Scheduler, StageRow, StepRow, Summary, Throughput, TransferRow,
+    FORMAT_VERSION, GpuRow, HostCpuUse, InSteps, Layer, Lengths, MeanShape, OpLabels, OpRow,
+    Report, Scheduler, StageRow, StepRow, StepsOnGpu, Summary, Throughput, TransferRow,
 };
-use inferometer_model::{
-    BatchClass, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Histogram, Latency, OpKey,
-    OpTotals, Phase, Route, Service, TokenType, Totals, Transfers, is_communication,
-};
+use crate::breakdown::{self, gpus::steps_on_device};
 
 impl Report {
     /// The report on the time from the start of `service` to `until`.
@@ -35,45 +38,39 @@ impl Report {
 
     /// Whether it has nothing to show but the CPU time that any process has.
     pub fn is_empty(&self) -> bool {
-        let Self {
-            version,
-            elapsed_seconds,
-            ..
-        } = *self;
-        let identity = self.identity.clone();
-        *self
-            == Self {
-                version,
-                identity,
-                elapsed_seconds,
-                host_cpu: self.host_cpu.clone(),
-                ..Self::default()
-            }
+        let empty = Self {
+            version: self.version,
+            identity: self.identity.clone(),
+            elapsed_seconds: self.elapsed_seconds,
+            host_cpu: self.host_cpu.clone(),
+            ..Self::default()
+        };
+        *self == empty
     }
 
     fn build(totals: &Totals, in_steps: Option<&Totals>, elapsed: Option<Duration>) -> Self {
-        let elapsed_seconds = elapsed.map(|elapsed| elapsed.as_secs_f64());
-        let steps = steps(totals);
-        let ops = ops(totals, in_steps, &steps);
+        let window = Window::since(&Checkpoint::default(), totals, elapsed);
+        let requests = window.requests;
+        let row = |steps| step_row(totals, steps);
         let mut report = Self {
             version: FORMAT_VERSION,
-            elapsed_seconds,
-            throughput: throughput(totals, elapsed_seconds),
-            time_to_first_token: summary(totals, |key| matches!(key, Latency::FirstToken(_))),
-            inter_token_latency: summary(totals, |key| matches!(key, Latency::InterToken)),
-            time_per_output_token: summary(totals, |key| matches!(key, Latency::PerOutputToken(_))),
-            request_duration: summary(totals, |key| matches!(key, Latency::Request(..))),
-            stages: stages(totals),
+            elapsed_seconds: window.seconds,
+            throughput: throughput(totals, window.seconds),
+            time_to_first_token: requests.time_to_first_token.and_then(Summary::of),
+            inter_token_latency: requests.inter_token_latency.and_then(Summary::of),
+            time_per_output_token: requests.time_per_output_token.and_then(Summary::of),
+            request_duration: requests.duration.and_then(Summary::of),
+            stages: StageRow::all(&window),
             prompt_length: Lengths::of(totals, TokenType::Input),
             reply_length: Lengths::of(totals, TokenType::Output),
             scheduler: Scheduler::of(totals),
             transfers: transfers(totals),
-            gpus: gpus(totals),
+            gpus: gpus(totals, &window),
             host_cpu: HostCpuUse::of(totals),
             dropped: dropped(totals),
-            ops_across_gpus: ops_across_gpus(totals, in_steps, &steps),
-            steps,
-            ops,
+            ops_across_gpus: ops_across_gpus(totals, in_steps, &window),
+            steps: window.phases.values().filter_map(row).collect(),
+            ops: ops(totals, in_steps, &window),
             ..Self::default()
         };
         report.time_per_step = report.step_breakdowns();
@@ -83,27 +80,32 @@ impl Report {
 }
 
 impl Summary {
-    /// The statistics of `histogram`, unless it is empty.
+    /// The statistics of `durations`, if there are any and their distribution is known.
     #[doc(hidden)]
-    pub fn of(histogram: &Histogram) -> Option<Self> {
+    pub fn of(durations: Durations) -> Option<Self> {
+        let quantiles = durations.quantiles?;
         Some(Self {
-            count: histogram.count(),
-            total_seconds: histogram.sum_seconds(),
-            mean_seconds: ratio(histogram.sum_seconds(), histogram.count() as f64)?,
-            stddev_seconds: histogram.standard_deviation()?.as_secs_f64(),
-            min_seconds: histogram.min()?.as_secs_f64(),
-            p50_seconds: histogram.quantile(0.50)?.as_secs_f64(),
-            p95_seconds: histogram.quantile(0.95)?.as_secs_f64(),
-            p99_seconds: histogram.quantile(0.99)?.as_secs_f64(),
-            max_seconds: histogram.max()?.as_secs_f64(),
+            count: durations.count as u64,
+            total_seconds: durations.seconds,
+            mean_seconds: ratio(durations.seconds, durations.count)?,
+            stddev_seconds: durations.stddev?,
+            min_seconds: quantiles.min,
+            p50_seconds: quantiles.p50,
+            p95_seconds: quantiles.p95,
+            p99_seconds: quantiles.p99,
+            max_seconds: quantiles.max,
         })
+    }
+
+    pub(super) fn of_histogram(histogram: &Histogram) -> Option<Self> {
+        Self::of(Durations::of(histogram))
     }
 }
 
 impl InSteps {
     fn of(op: &OpTotals) -> Option<Self> {
         Some(Self {
-            duration: Summary::of(&op.durations)?,
+            duration: Summary::of_histogram(&op.durations)?,
             self_seconds: op.self_time.map(|time| time.as_secs_f64()),
         })
     }
@@ -124,16 +126,9 @@ fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }
 
-/// The statistics of the chosen series together. They must share a layout.
-fn summary(totals: &Totals, chosen: impl Fn(&Latency) -> bool) -> Option<Summary> {
-    let mut histograms = totals.latencies.iter().filter(|(key, _)| chosen(key));
-    let mut merged = histograms.next()?.1.clone();
-    histograms.for_each(|(_, histogram)| merged.merge(histogram));
-    Summary::of(&merged)
-}
-
 fn count(totals: &Totals, chosen: impl Fn(&Latency) -> bool) -> u64 {
-    summary(totals, chosen).map_or(0, |summary| summary.count)
+    let series = totals.latencies.iter().filter(|(key, _)| chosen(key));
+    series.fold(0, |sum, (_, more)| sum.saturating_add(more.count()))
 }
 
 fn counter(totals: &Totals, key: Counter) -> Option<u64> {
@@ -161,59 +156,47 @@ fn throughput(totals: &Totals, elapsed: Option<f64>) -> Option<Throughput> {
     })
 }
 
-fn steps(totals: &Totals) -> Vec<StepRow> {
-    let row = |&phase: &Phase| {
-        let of_phase = |key: &Latency| matches!(key, Latency::Step(other, _) if *other == phase);
-        let sized = count(totals, |key| {
-            of_phase(key) && *key != Latency::Step(phase, BatchClass::Unknown)
-        });
-        let sequences = counter(totals, Counter::Sequences(phase));
-        let duration = summary(totals, of_phase)?;
-        Some(StepRow {
-            phase,
-            mean_batch: sequences.and_then(|sequences| ratio(sequences as f64, sized as f64)),
-            mean_shape: MeanShape::of(totals, phase),
-            sampled_steps: counter(totals, Counter::SampledSteps(EventType::Module, phase)),
-            gpus: FedGpu::all(totals, phase, duration.count),
-            duration,
-        })
-    };
-    Phase::ALL.iter().filter_map(row).collect()
+fn step_row(totals: &Totals, steps: &Steps) -> Option<StepRow> {
+    let phase = steps.phase;
+    Some(StepRow {
+        phase,
+        mean_batch: steps.mean_batch,
+        mean_shape: MeanShape::of(steps),
+        sampled_steps: counter(totals, Counter::SampledSteps(EventType::Module, phase)),
+        gpus: StepsOnGpu::all(steps),
+        duration: Summary::of(steps.time)?,
+    })
 }
 
-fn stages(totals: &Totals) -> Vec<StageRow> {
-    let mut rows: Vec<StageRow> = (totals.latencies.iter())
-        .filter_map(|(key, histogram)| match key {
-            Latency::Stage(name) => Some((name.clone(), Summary::of(histogram)?)),
-            _ => None,
-        })
-        .map(|(stage, duration)| StageRow {
-            stage,
-            share: 0.0,
-            duration,
-        })
-        .collect();
-    let whole = rows.iter().map(|row| row.duration.total_seconds).sum();
-    for row in &mut rows {
-        row.share = ratio(row.duration.total_seconds, whole).unwrap_or_default();
+impl StageRow {
+    /// The stages of `window`, longest first.
+    #[doc(hidden)]
+    pub fn all(window: &Window) -> Vec<Self> {
+        let whole = window.stages.values().map(|stage| stage.seconds).sum();
+        let mut rows = Vec::from_iter(window.stages.iter().filter_map(|(stage, &durations)| {
+            Some(Self {
+                stage: stage.clone(),
+                share: ratio(durations.seconds, whole).unwrap_or_default(),
+                duration: Summary::of(durations)?,
+            })
+        }));
+        rows.sort_by(|a, b| b.share.total_cmp(&a.share));
+        rows
     }
-    rows.sort_by(|a, b| b.share.total_cmp(&a.share));
-    rows
 }
 
-fn ops(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpRow> {
-    let phases = Vec::from_iter(steps.iter().map(|row| (row, row.steps())));
+fn ops(totals: &Totals, in_steps: Option<&Totals>, window: &Window) -> Vec<OpRow> {
     let row = |(key, op): (&OpKey, &OpTotals)| {
         let within = match in_steps {
             Some(in_steps) => in_steps.ops.get(key),
             None => Some(op),
         };
-        let steps = phases.iter().find(|(row, _)| row.phase == key.phase);
+        let steps = (window.phases.get(&key.phase)).filter(|steps| steps.time.count > 0.0);
         let within = within.and_then(InSteps::of).zip(steps);
         let mut row = OpRow {
             labels: key.into(),
             phase: key.phase,
-            duration: Summary::of(&op.durations)?,
+            duration: Summary::of_histogram(&op.durations)?,
             self_seconds: op.self_time.map(|time| time.as_secs_f64()),
             in_steps: within.map(|(calls, _)| calls),
             seconds_per_step: None,
@@ -223,16 +206,16 @@ fn ops(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpR
             full_names: Vec::new(),
             launched_by: Vec::new(),
         };
-        row.seconds_per_step = within.and_then(|(calls, (of_phase, steps))| {
-            let count = steps.count_for(&row.work())?;
-            // A row is of one device, where the breakdown takes all that share an index as one.
+        row.seconds_per_step = within.and_then(|(calls, steps)| {
+            let count = breakdown::count_for(steps, &(&row.labels).into(), &row.calls_in_steps())?;
+            // A row is about one device, whereas the breakdown joins those that share an index.
             let count = match Layer::of(key.event_type) {
-                Layer::Step => of_phase.count_for(&key.device) as f64,
+                Layer::Step => steps_on_device(steps, &key.device).count,
                 Layer::Model => count,
             };
             ratio(calls.own_seconds(), count)
         });
-        // Live data cannot tell a step without a phase from no step.
+        // In live data, a call in a step without a phase looks the same as one outside steps.
         if in_steps.is_none() && key.phase == Phase::None {
             row.in_steps = None;
         }
@@ -243,12 +226,8 @@ fn ops(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpR
     rows
 }
 
-fn ops_across_gpus(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]) -> Vec<OpRow> {
-    let mut devices = device_ops(totals).map(|(key, _)| &key.device);
-    if devices
-        .next()
-        .is_none_or(|first| devices.all(|other| other == first))
-    {
+fn ops_across_gpus(totals: &Totals, in_steps: Option<&Totals>, window: &Window) -> Vec<OpRow> {
+    if BTreeSet::from_iter(device_ops(totals).map(|(key, _)| &key.device)).len() < 2 {
         return Vec::new();
     }
     let together = |totals: &Totals| {
@@ -262,7 +241,7 @@ fn ops_across_gpus(totals: &Totals, in_steps: Option<&Totals>, steps: &[StepRow]
         }
         together
     };
-    ops(&together(totals), in_steps.map(together).as_ref(), steps)
+    ops(&together(totals), in_steps.map(together).as_ref(), window)
 }
 
 fn device_ops(totals: &Totals) -> impl Iterator<Item = (&OpKey, &OpTotals)> {
@@ -282,15 +261,10 @@ fn transfers(totals: &Totals) -> Vec<TransferRow> {
         }
     }
 
-    // A copy that both clocks saw is shown once, as the device timed it.
-    let on_device: std::collections::BTreeSet<_> = (sums.keys())
-        .filter(|(labels, _)| labels.clock == Clock::Device)
-        .flat_map(|(labels, _)| [labels.device.gpu, Gpu::None].map(|gpu| (labels.event_type, gpu)))
-        .collect();
-    sums.retain(|(labels, _), _| {
-        labels.clock == Clock::Device
-            || !on_device.contains(&(labels.event_type, labels.device.gpu))
-    });
+    let is_counted = crate::transfers::counted(Vec::from_iter(
+        sums.keys().map(|(labels, _)| OpId::from(labels)),
+    ));
+    sums.retain(|(labels, _), _| is_counted(&labels.into()));
 
     let mut rows: Vec<TransferRow> = (sums.into_iter())
         .map(|((labels, route), sum)| TransferRow {
@@ -308,14 +282,12 @@ fn transfers(totals: &Totals) -> Vec<TransferRow> {
     rows
 }
 
-fn gpus(totals: &Totals) -> Vec<GpuRow> {
+fn gpus(totals: &Totals, window: &Window) -> Vec<GpuRow> {
     let mut rows = BTreeMap::<&Device, GpuRow>::new();
-    for (key, &nanos) in totals.counters.iter() {
-        if let Counter::BusyNanos(device) = key {
-            rows.entry(device).or_default().busy_seconds = Some(nanos as f64 / 1e9);
-        }
+    for (device, &seconds) in &window.busy_seconds {
+        rows.entry(device).or_default().busy_seconds = Some(seconds);
     }
-    for (device, [compute, communication, copies]) in split(totals) {
+    for (device, [compute, communication, copies]) in time_by_kind(totals) {
         if let Some(row) = rows.get_mut(device) {
             row.compute_seconds = Some(compute.as_secs_f64());
             row.communication_seconds = Some(communication.as_secs_f64());
@@ -341,7 +313,7 @@ fn gpus(totals: &Totals) -> Vec<GpuRow> {
 }
 
 /// Each GPU's self time in compute, communication and copies.
-fn split(totals: &Totals) -> BTreeMap<&Device, [Duration; 3]> {
+fn time_by_kind(totals: &Totals) -> BTreeMap<&Device, [Duration; 3]> {
     let mut split = BTreeMap::<_, [Duration; 3]>::new();
     for (key, op) in device_ops(totals) {
         let part = match key.event_type {

@@ -4,11 +4,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::Summary;
-use inferometer_model::{
-    Counter, Gauge, Latency, Phase, SchedulerCount, ShapeField, TokenType, Totals,
-};
+use inferometer_model::window::Steps;
+use inferometer_model::{Counter, Gauge, Latency, SchedulerCount, ShapeField, TokenType, Totals};
 
-/// The mean [`StepShape`](inferometer_model::StepShape) of the steps that told theirs.
+/// The mean [`StepShape`](inferometer_model::StepShape) of the steps that reported one.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is the mean of the field of that name")]
@@ -26,13 +25,12 @@ pub struct MeanShape {
 }
 
 impl MeanShape {
-    pub(super) fn of(totals: &Totals, phase: Phase) -> Option<Self> {
-        let counter = |key| totals.counters.get(&key).map(|&count| count as f64);
-        let steps = counter(Counter::ShapedSteps(phase)).filter(|&steps| steps > 0.0)?;
+    pub(super) fn of(steps: &Steps) -> Option<Self> {
+        let means = Some(&steps.mean_shape).filter(|means| !means.is_empty())?;
         // A sum that is still zero may not have been sent, as with the context of new prompts.
         let mean = |sequences, field| {
-            counter(Counter::Shape(phase, sequences)).filter(|&count| count > 0.0)?;
-            Some(counter(Counter::Shape(phase, field)).unwrap_or_default() / steps)
+            means.get(&sequences).filter(|&&count| count > 0.0)?;
+            Some(means.get(&field).copied().unwrap_or_default())
         };
         let prefill = |field| mean(ShapeField::PrefillSequences, field);
         let decode = |field| mean(ShapeField::DecodeSequences, field);
@@ -43,6 +41,17 @@ impl MeanShape {
             decode_sequences: decode(ShapeField::DecodeSequences),
             decode_context: decode(ShapeField::DecodeContext),
         })
+    }
+
+    pub(super) fn fields(self) -> impl Iterator<Item = (ShapeField, f64)> {
+        let fields = [
+            (ShapeField::PrefillSequences, self.prefill_sequences),
+            (ShapeField::PrefillTokens, self.prefill_tokens),
+            (ShapeField::PrefillContext, self.prefill_context),
+            (ShapeField::DecodeSequences, self.decode_sequences),
+            (ShapeField::DecodeContext, self.decode_context),
+        ];
+        (fields.into_iter()).filter_map(|(field, mean)| Some((field, mean?)))
     }
 }
 
@@ -64,7 +73,7 @@ pub struct Lengths {
 impl Lengths {
     pub(super) fn of(totals: &Totals, kind: TokenType) -> Option<Self> {
         // In a histogram of lengths a second stands for a token.
-        let lengths = Summary::of(totals.latencies.get(&Latency::Length(kind))?)?;
+        let lengths = Summary::of_histogram(totals.latencies.get(&Latency::Length(kind))?)?;
         let tokens = |seconds: f64| seconds.round() as u64;
         Some(Self {
             count: lengths.count,

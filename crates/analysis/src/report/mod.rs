@@ -3,7 +3,7 @@
 //! A field that was not measured is `None`, and absent from the JSON.
 
 mod build;
-mod fed;
+mod gpu_steps;
 mod host_cpu;
 mod hotspots;
 mod load;
@@ -12,13 +12,14 @@ mod print;
 mod recorded;
 #[doc(hidden)]
 pub mod table;
+mod window;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub use crate::breakdown::{Breakdown, Layer, Part, Rest};
-pub use fed::FedGpu;
+pub use gpu_steps::StepsOnGpu;
 pub use host_cpu::{CpuEventRow, HostCpuUse};
 pub use hotspots::{HotspotRow, Hotspots};
 use inferometer_model::{Clock, Device, EventType, Identity, Launch, Name, Phase, Route};
@@ -57,7 +58,7 @@ pub struct Report {
     /// The [`FORMAT_VERSION`] that it was written in.
     #[serde(rename = "inferometer_report")]
     pub version: u32,
-    /// Whose it is.
+    /// The service that it is about.
     pub identity: Identity,
     /// The recordings that it was read from, such as one for each rank.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -169,10 +170,10 @@ pub struct Throughput {
 pub struct StepRow {
     /// The phase.
     pub phase: Phase,
-    /// The mean batch size of the steps that told theirs.
+    /// The mean batch size of the steps that reported one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_batch: Option<f64>,
-    /// The mean shape of the steps that told theirs.
+    /// The mean shape of the steps that reported one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_shape: Option<MeanShape>,
     /// The number of those on which the model's modules were timed.
@@ -181,9 +182,9 @@ pub struct StepRow {
     /// Their durations.
     #[serde(flatten)]
     pub duration: Summary,
-    /// Those of them that fed each GPU, unless all fed every one.
+    /// The steps that each GPU took part in. It is empty if every GPU took part in all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub gpus: Vec<FedGpu>,
+    pub gpus: Vec<StepsOnGpu>,
 }
 
 /// One stage.
@@ -232,8 +233,8 @@ pub struct OpRow {
     /// The calls that ran in a step of its phase, or were launched from one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_steps: Option<InSteps>,
-    /// Its own time within steps, for each step of its phase. Work on a GPU counts only the steps
-    /// that fed it, and a module only those that were sampled.
+    /// Its own time within steps, for each step of its phase. Work on a GPU is divided by the
+    /// steps that the GPU took part in, and a module by those that were sampled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_per_step: Option<f64>,
     /// Calls that failed, if the result of any is known.
@@ -314,7 +315,7 @@ pub struct TransferRow {
     /// Bytes for each second spent copying.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mean_bytes_per_second: Option<f64>,
-    /// The same of the fastest transfer.
+    /// The rate of the fastest transfer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peak_bytes_per_second: Option<f64>,
 }
@@ -323,7 +324,7 @@ pub struct TransferRow {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GpuRow {
-    /// Which.
+    /// Which GPU.
     #[serde(flatten)]
     pub device: Device,
     /// Its product name.
@@ -339,7 +340,7 @@ pub struct GpuRow {
     /// The rest of the time from a recording's first device work to its last, on any GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_seconds: Option<f64>,
-    /// The root of the sum of the squares of its stretches, which tells few long from many short.
+    /// The root of the sum of the squared idle gaps. It is large if they are few and long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_rss_seconds: Option<f64>,
     /// The self time of its graphs, and of its kernels other than communication.

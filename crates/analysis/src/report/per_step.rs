@@ -3,51 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{OpLabels, OpRow, Report, StepRow, TokenRow};
-use crate::breakdown::{Breakdown, Layer, StepTotal, Steps, Work};
+use inferometer_model::window::{Durations, Op, OpId, Steps};
 use inferometer_model::{Gpu, Phase};
 
-impl StepRow {
-    /// These steps, as the breakdown takes them.
-    #[doc(hidden)]
-    pub fn steps(&self) -> Steps {
-        let total = |count: u64, seconds| StepTotal {
-            count: count as f64,
-            seconds,
-        };
-        let by_gpu = self.gpus.iter();
-        Steps {
-            phase: self.phase,
-            all: total(self.duration.count, self.duration.total_seconds),
-            longest_seconds: Some(self.duration.max_seconds),
-            sampled: self.sampled_steps.unwrap_or_default() as f64,
-            by_gpu: by_gpu
-                .map(|fed| (fed.device.gpu, total(fed.count, fed.total_seconds)))
-                .collect(),
-        }
-    }
-}
-
-impl OpRow {
-    /// Its calls in steps where the source tells them from the others, and else all its calls.
-    #[doc(hidden)]
-    pub fn work(&self) -> Work<'_> {
-        let (duration, self_seconds) = match self.in_steps {
-            Some(calls) => (calls.duration, calls.self_seconds),
-            None => (self.duration, self.self_seconds),
-        };
-        Work {
-            op: &self.labels.op,
-            event_type: self.labels.event_type,
-            gpu: self.labels.device.gpu,
-            clock: self.labels.clock,
-            phase: self.phase,
-            calls: duration.count as f64,
-            seconds: self_seconds.unwrap_or(duration.total_seconds),
-            has_self_time: self_seconds.is_some(),
-        }
-    }
-}
+use super::{OpLabels, OpRow, Report, StepRow, TokenRow};
+use crate::breakdown::{Breakdown, Layer, break_down};
 
 impl Report {
     fn ops_in_steps(&self) -> impl Iterator<Item = &OpRow> {
@@ -65,10 +25,15 @@ impl Report {
     }
 
     pub(super) fn step_breakdowns(&self) -> Vec<Breakdown> {
-        let work = || self.ops_in_steps().map(OpRow::work);
-        (self.steps.iter())
-            .flat_map(|row| row.steps().break_down(work()))
-            .collect()
+        let of_phase = |row: &StepRow| {
+            let mut steps = Steps::from(row);
+            for op in self.ops_in_steps().filter(|op| op.phase == row.phase) {
+                let sum = steps.ops.entry((&op.labels).into()).or_default();
+                sum.add(&op.calls_in_steps());
+            }
+            break_down(&steps)
+        };
+        self.steps.iter().flat_map(of_phase).collect()
     }
 
     /// The steps of all phases together, with a generated token in the place of a step.
@@ -76,27 +41,26 @@ impl Report {
         let Some(tokens) = self.output_tokens() else {
             return Vec::new();
         };
-        let steps = Steps {
+        let mut steps = Steps {
             phase: Phase::Decode,
-            all: StepTotal {
-                count: tokens,
-                seconds: self.seconds_in_steps(),
-            },
+            time: Durations::new(tokens, self.seconds_in_steps()),
             ..Steps::default()
         };
         let of_steps = by_phase.iter().filter(|of| of.layer == Layer::Step);
-        let mut breakdowns = steps.break_down(of_steps.clone().flat_map(|of| {
-            of.parts.iter().map(|part| Work {
-                op: &part.op,
-                event_type: part.event_type,
-                gpu: Gpu::None,
-                clock: of.clock,
-                phase: Phase::Decode,
-                calls: part.calls * of.steps as f64,
-                seconds: part.seconds * of.steps as f64,
-                has_self_time: true,
-            })
-        }));
+        for of in of_steps.clone() {
+            for part in &of.parts {
+                let id = OpId {
+                    name: part.op.clone(),
+                    event_type: part.event_type,
+                    gpu: Gpu::None,
+                    clock: of.clock,
+                };
+                let calls = Durations::new(part.calls, part.seconds).scaled(of.steps as f64);
+                let op = Op::new(calls, Some(calls.seconds));
+                steps.ops.entry(id).or_default().add(&op);
+            }
+        }
+        let mut breakdowns = break_down(&steps);
         // Each phase's parts are a mean over its GPUs already.
         for of_token in breakdowns.iter_mut().filter(|of| of.gpus.is_some()) {
             of_token.gpus = of_steps.clone().filter_map(|of| of.gpus).max();
@@ -112,7 +76,7 @@ impl Report {
         let mut by_op = BTreeMap::<&OpLabels, f64>::new();
         for row in self.ops_in_steps() {
             if Layer::of(row.labels.event_type) == Layer::Step {
-                *by_op.entry(&row.labels).or_default() += row.work().seconds;
+                *by_op.entry(&row.labels).or_default() += row.calls_in_steps().own_seconds;
             }
         }
         let whole = self.seconds_in_steps();

@@ -61,7 +61,7 @@ pub struct OriginRow {
     pub self_seconds: f64,
 }
 
-/// One GPU's part in the steps of one phase, in the processes that feed it. Steps are timed on the
+/// One GPU's part in the steps of one phase, in the processes that use it. Steps are timed on the
 /// host, and the work that one launches may run after it has ended, so there are two views.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -74,14 +74,14 @@ pub struct GpuSteps {
     pub busy_seconds: f64,
     /// The rest.
     pub idle_seconds: f64,
-    /// The root of the sum of the squares of its stretches, which tells few long from many short.
+    /// The root of the sum of the squared idle gaps. It is large if they are few and long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_rss_seconds: Option<f64>,
     /// The self time of the work that they launched, whenever it ran.
     pub launched_seconds: f64,
-    /// The time from the GPU's running dry to the start of such work.
+    /// The time for which the GPU was idle right before such work.
     pub gap_seconds: f64,
-    /// The tokens of prompts that they read, where their marks tell any.
+    /// The prompt tokens that they read, if their step marks give any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prompt_tokens: Option<u64>,
 }

@@ -25,8 +25,8 @@ pub struct Table {
     header: Vec<String>,
     text_columns: usize,
     rows: Vec<Vec<String>>,
-    ending: Vec<Vec<String>>,
-    dispensable: &'static [&'static str],
+    footer: Vec<Vec<String>>,
+    optional: &'static [&'static str],
 }
 
 impl Table {
@@ -44,25 +44,22 @@ impl Table {
                 .collect(),
             text_columns: text.len(),
             rows: rows.collect(),
-            ending: Vec::new(),
-            dispensable: &[],
+            footer: Vec::new(),
+            optional: &[],
         }
     }
 
     /// The same table, which gives up the columns with these headings, in this order, to fit.
-    pub fn sparing(self, dispensable: &'static [&'static str]) -> Self {
-        Self {
-            dispensable,
-            ..self
-        }
+    pub fn optional_columns(self, optional: &'static [&'static str]) -> Self {
+        Self { optional, ..self }
     }
 
     /// The same table with last rows, such as a sum, which are shown however many others are.
-    pub fn ending(self, ending: Vec<Vec<String>>) -> Self {
-        Self { ending, ..self }
+    pub fn with_footer(self, footer: Vec<Vec<String>>) -> Self {
+        Self { footer, ..self }
     }
 
-    /// The most rows that a table shows in `f`, apart from its ending.
+    /// The most rows that a table shows in `f`, apart from its footer.
     pub fn most_rows(f: &fmt::Formatter<'_>) -> usize {
         f.precision().unwrap_or(DEFAULT_ROWS)
     }
@@ -78,7 +75,7 @@ impl Table {
             columns.iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP
         };
         let slack = columns[0].1.saturating_sub(NAME_WIDTH);
-        for heading in self.dispensable {
+        for heading in self.optional {
             if total(&columns) - slack > width {
                 columns.retain(|&(column, _)| column == 0 || self.header[column] != *heading);
             }
@@ -103,11 +100,11 @@ impl Table {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = self.rows.len().min(Self::most_rows(f));
-        if shown == 0 && self.ending.is_empty() {
+        if shown == 0 && self.footer.is_empty() {
             return Ok(());
         }
         let mut lines: Vec<Vec<String>> = ([&self.header].into_iter().chain(&self.rows[..shown]))
-            .chain(&self.ending)
+            .chain(&self.footer)
             .map(|line| line.iter().map(|cell| printable(cell)).collect())
             .collect();
         let columns = self.layout(&lines, f.width().unwrap_or(DEFAULT_WIDTH));
@@ -196,6 +193,14 @@ impl fmt::Display for Paragraph<'_> {
         }
         writeln!(f, "{}", line.trim_end())
     }
+}
+
+/// Prints `notes` as a list after a blank line, unless there are none.
+pub(crate) fn print_notes(notes: &[String], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    if !notes.is_empty() {
+        writeln!(f)?;
+    }
+    (notes.iter()).try_for_each(|note| fmt::Display::fmt(&Paragraph(&format!("- {note}")), f))
 }
 
 /// Seconds to three figures, in the unit that suits them.

@@ -19,7 +19,7 @@ use rusqlite::Connection;
 use super::{Layout, input, metrics, output, saved};
 use crate::cli::running::Failure;
 use crate::outputs::scrape::Format;
-use inferometer_analysis::comparison::{explain, side::Side};
+use inferometer_analysis::comparison::explain;
 
 const NEXT_FILE: &[u8] = b"==== next file\n";
 const NEXT_SIDE: &[u8] = b"==== next side\n";
@@ -42,7 +42,7 @@ fn exercise(bytes: &[u8]) -> Result<String, Failure> {
         layout.tables(&reports.reports);
         json = output::json(&reports).expect("a report can be saved");
         saved::parse(json.as_bytes()).expect("a saved report can be read");
-        sides.extend((reports.reports.iter()).map(|report| Side::of_report("side".into(), report)));
+        sides.extend((reports.reports.iter()).map(|report| report.window("side".into())));
     }
     if let Some((base, current)) = sides.first().zip(sides.last())
         && let Ok(explanation) = explain(base, current, None)

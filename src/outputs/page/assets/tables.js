@@ -176,8 +176,8 @@ export function showGpus(gpus) {
     element("span", { className: "warning" }, reasons.join(", ").replaceAll("_", " "));
   const hasBusy = gpus.some((gpu) => gpu.busy != null);
   const note = hasBusy
-    ? "Busy is the share of recent time with this service's work. Readings are of the whole card."
-    : "Each card's latest readings.";
+    ? "Busy is the share of recent time with this service's work. Readings are of the whole GPU."
+    : "Each GPU's latest readings.";
   fill("gpus", gpus.length > 0 && note, gpus, [
     ["GPU", (gpu) => name(joined(gpu.gpu, gpu.model)), "left"],
     ["Busy", (gpu) => (gpu.busy == null ? ABSENT : meter(gpu.busy))],

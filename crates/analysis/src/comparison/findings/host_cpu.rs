@@ -6,7 +6,7 @@ use inferometer_model::{Clock, Gpu};
 use super::{Evidence, Finding};
 use crate::comparison::noise;
 use crate::comparison::part::Kind;
-use crate::comparison::side::{HostCpu, Side, Unit};
+use inferometer_model::window::{CpuDelays, Unit, Window};
 
 /// A delay is named if it grew by this share of the time that was lost, and by this factor. Sums
 /// over many threads wander, and most of their waits hold up no step.
@@ -24,7 +24,7 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
         Unit::Request => " a request",
         Unit::Recording => "",
     };
-    let growth = |delay: fn(&HostCpu) -> Option<f64>| {
+    let growth = |delay: fn(&CpuDelays) -> Option<f64>| {
         let [old, new] = [0, 1].map(|side| per_step(evidence, side, delay));
         let (old, new) = old.zip(new)?;
         (new - old >= LEAST_SHARE * lost && new >= LEAST_FACTOR * old).then_some(new - old)
@@ -43,8 +43,8 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
         let text = format!("its cgroup was throttled {} more{each}", seconds(more));
         findings.push(finding("cpu_throttling", Some(more), text));
     }
-    // Where the CPU does the work, a whole core is no news unless it is new.
-    let [was, is] = evidence.sides.map(is_saturated);
+    // Without a GPU, a busy core is normal, so it is named only if it was not busy before.
+    let [was, is] = evidence.windows.map(is_saturated);
     if is == Some(true) && (evidence.pair.clock() == Clock::Device || was == Some(false)) {
         let text = "one thread of the process is using a whole core".into();
         findings.push(finding("cpu_saturation", None, text));
@@ -60,26 +60,26 @@ fn lost_time(evidence: &Evidence) -> Option<f64> {
         return most.filter(|&change| change > 0.0);
     }
     let times = evidence.pair.sides().map(|steps| &steps.time);
-    Some(times[1].mean - times[0].mean)
+    Some(times[1].mean() - times[0].mean())
         .filter(|&change| change > noise::of_mean(times, Clock::Host))
 }
 
-/// The kernel knows no phases, so each gets a delay by its part of all steps' time.
-fn per_step(evidence: &Evidence, at: usize, delay: fn(&HostCpu) -> Option<f64>) -> Option<f64> {
-    let (side, pair) = (evidence.sides[at], evidence.pair);
+/// Linux does not count delays by phase, so a phase gets its share of the time of all steps.
+fn per_step(evidence: &Evidence, at: usize, delay: fn(&CpuDelays) -> Option<f64>) -> Option<f64> {
+    let (side, pair) = (evidence.windows[at], evidence.pair);
     let share = match side.phases.get(&pair.phases[at]) {
-        Some(steps) if !pair.is_stages => steps.time.total() / step_time(side),
+        Some(steps) if !pair.is_stages => steps.time.seconds / step_time(side),
         _ => 1.0,
     };
-    Some(delay(&side.host_cpu)? * share / pair.steps[at].time.count)
+    Some(delay(&side.cpu_delays)? * share / pair.steps[at].time.count)
 }
 
-fn step_time(side: &Side) -> f64 {
-    side.phases.values().map(|steps| steps.time.total()).sum()
+fn step_time(side: &Window) -> f64 {
+    side.phases.values().map(|steps| steps.time.seconds).sum()
 }
 
-/// Steps that take longer than the time that passed are those of several processes.
-fn is_saturated(side: &Side) -> Option<bool> {
-    let time = side.host_cpu.elapsed?.max(step_time(side));
-    Some(side.host_cpu.saturated? >= SATURATED * time)
+/// Saturated time is a sum over processes. With several, so is the time of their steps.
+fn is_saturated(side: &Window) -> Option<bool> {
+    let time = side.seconds?.max(step_time(side));
+    Some(side.cpu_delays.saturated? >= SATURATED * time)
 }

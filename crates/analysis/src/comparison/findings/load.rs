@@ -5,16 +5,16 @@ use inferometer_model::{Gpu, Phase};
 use super::{Evidence, Finding};
 use crate::comparison::noise::{self, Z};
 use crate::comparison::part::{Judged, Kind, Part, total};
-use crate::comparison::side::{Requests, Side, Unit};
+use inferometer_model::window::{Requests, Unit, Window};
 
-/// A smaller relative change in load is none.
+/// A smaller relative change in load is ignored.
 const LEAST: f64 = 0.1;
 /// Batches are padded, and kernels work in tiles, so work may grow this much faster than load.
 const OUTGROWN: f64 = 1.35;
 const PROMPT_TOKENS: &str = "prompt tokens";
 
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let requests = evidence.sides.map(|side| side.requests);
+    let requests = evidence.windows.map(|side| side.requests);
     let per_request = |tokens: fn(&Requests) -> Option<f64>| {
         let is_unit = evidence.pair.steps[1].unit == Unit::Request;
         requests.map(|of| Some(tokens(&of).filter(|_| is_unit)? / of.duration?.count))
@@ -35,12 +35,12 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
     sizes.chain(prefill_share(evidence)).collect()
 }
 
-/// Work that grows in proportion is the most that a larger size can explain.
+/// A change in one measure of load. It explains at most a proportional growth of the step.
 fn size(evidence: &Evidence, name: &str, [before, after]: [f64; 2]) -> Option<Finding> {
     if before.min(after) <= 0.0 || before.max(after) < before.min(after) * (1.0 + LEAST) {
         return None;
     }
-    let [old, new] = evidence.pair.sides().map(|steps| steps.time.mean);
+    let [old, new] = evidence.pair.sides().map(|steps| steps.time.mean());
     let outgrown = outgrown(evidence, name, after / before);
     let beyond: f64 = outgrown.iter().map(|&(beyond, _)| beyond).sum();
     let explained = (new - old - beyond).min(old * (after / before - 1.0));
@@ -62,7 +62,7 @@ fn outgrown<'a>(evidence: &Evidence<'a>, name: &str, ratio: f64) -> Vec<(f64, &'
         [Phase::Prefill, Phase::Prefill] if name == PROMPT_TOKENS => ratio.max(1.0).powi(2),
         _ => return Vec::new(),
     };
-    let parts = evidence.split.lanes[&evidence.split.main].significant();
+    let parts = evidence.split.by_gpu[&evidence.split.main].significant();
     let parts = parts.filter(|part| part.is_work() && part.before > 0.0);
     (parts.filter(|part| part.after > OUTGROWN * most * part.before))
         .map(|part| (part.after - most * part.before, part))
@@ -71,19 +71,19 @@ fn outgrown<'a>(evidence: &Evidence<'a>, name: &str, ratio: f64) -> Vec<(f64, &'
 
 fn has_slowed(evidence: &Evidence) -> bool {
     let times = evidence.pair.sides().map(|steps| &steps.time);
-    let (change, clock) = (times[1].mean - times[0].mean, evidence.pair.clock());
-    let found = total(evidence.split.lanes[&evidence.split.main].significant());
+    let (change, clock) = (times[1].mean() - times[0].mean(), evidence.pair.clock());
+    let found = total(evidence.split.by_gpu[&evidence.split.main].significant());
     // Prompts differ so much that two samples of the same traffic seldom have the same mean.
     let least = match evidence.pair.phases[0] {
         Phase::Prefill | Phase::Mixed => noise::of_mean(times, clock),
-        _ => noise::drift(clock) * times[0].mean,
+        _ => noise::drift(clock) * times[0].mean(),
     };
     change > least || change > 0.0 && found > change / 2.0
 }
 
 /// The steps that read prompts, alone or beside decoding, as a share of all.
 fn prefill_share(evidence: &Evidence) -> Option<Finding> {
-    let [(before, old_count), (after, new_count)] = evidence.sides.map(|side| {
+    let [(before, old_count), (after, new_count)] = evidence.windows.map(|side| {
         let count = |phase| side.phases.get(&phase).map_or(0.0, |of| of.time.count);
         let reading = count(Phase::Prefill) + count(Phase::Mixed);
         let all = reading + count(Phase::Decode);
@@ -100,18 +100,17 @@ fn prefill_share(evidence: &Evidence) -> Option<Finding> {
     let text = format!("prefill share went from {old}% to {new}% of steps");
     let time = match evidence.pair.phases {
         _ if evidence.is_one_phase || after < before => None,
-        [old, new] if old != new => Some(evidence.pair.sides().map(|steps| steps.time.mean)),
-        _ => Some(evidence.sides.map(|mix| mean_step(mix, evidence.sides))),
+        [old, new] if old != new => Some(evidence.pair.sides().map(|steps| steps.time.mean())),
+        _ => Some(evidence.windows.map(|mix| mean_step(mix, evidence.windows))),
     };
     Some(finding("prefill share", text, [before, after], time))
 }
 
 /// The mean step of all phases in the numbers that `mix` has, at the base's speed where it is known.
-fn mean_step(mix: &Side, [base, _]: [&Side; 2]) -> f64 {
-    let times = mix
-        .phases
-        .iter()
-        .map(|(phase, steps)| steps.time.count * base.phases.get(phase).unwrap_or(steps).time.mean);
+fn mean_step(mix: &Window, [base, _]: [&Window; 2]) -> f64 {
+    let times = mix.phases.iter().map(|(phase, steps)| {
+        steps.time.count * base.phases.get(phase).unwrap_or(steps).time.mean()
+    });
     times.sum::<f64>() / mix.phases.values().map(|of| of.time.count).sum::<f64>()
 }
 

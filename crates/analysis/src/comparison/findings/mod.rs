@@ -1,4 +1,5 @@
-//! What the parts alone do not say. Each kind of finding has a file, and a line in [`all`].
+//! Reasons for a change that no single op shows, such as load or throttling.
+//! Each kind of finding has a file, and a line in [`all`].
 
 mod host_cpu;
 mod load;
@@ -12,12 +13,12 @@ use serde_json::{Map, Value};
 
 use super::pair::Pair;
 use super::part::Part;
-use super::side::Side;
 use super::split::Split;
+use inferometer_model::window::Window;
 
 /// What a finding may look at.
 pub(super) struct Evidence<'a> {
-    pub(super) sides: [&'a Side; 2],
+    pub(super) windows: [&'a Window; 2],
     pub(super) pair: &'a Pair,
     pub(super) split: &'a Split,
     /// Whether the user chose the phase.
@@ -37,10 +38,10 @@ pub(super) struct Finding {
     pub(super) text: String,
     #[serde(flatten)]
     details: Map<String, Value>,
-    /// Of a change in load, the cause that goes before all others.
+    /// For a change in load, the time that it explains. It is listed first among the causes.
     #[serde(skip)]
     pub(super) cause: Option<Part>,
-    /// Of a change in load, the op that grew most beyond it.
+    /// For a change in load, the op that grew most beyond what the load explains.
     #[serde(skip)]
     pub(super) outgrown: Option<Part>,
 }

@@ -5,17 +5,15 @@ use std::collections::BTreeMap;
 use inferometer_model::{EventType, Gpu, Memory};
 
 use super::{Evidence, Finding};
-use crate::comparison::side::{Op, OpId, Steps};
+use crate::{breakdown::divisor, comparison::verdict};
+use inferometer_model::window::{Op, OpId, Steps};
 
 /// The least change in the pageable share of the bytes.
 const LEAST: f64 = 0.1;
 
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
     let finding = |((gpu, event_type), [before, after]): (_, [f64; 2])| {
-        let place = match gpu {
-            Gpu::None => String::new(),
-            gpu => format!(" on GPU {gpu}"),
-        };
+        let place = verdict::on(gpu);
         let [old, new] = [before, after].map(|share| share * 100.0);
         let text = format!(
             "{event_type} copies{place} became pageable ({new:.0}% of their bytes, up from {old:.0}%)"
@@ -35,9 +33,10 @@ fn moved(sides: [&Steps; 2]) -> BTreeMap<(Gpu, EventType), [f64; 2]> {
     let mut bytes = BTreeMap::<_, [[f64; 2]; 2]>::new();
     for (side, steps) in sides.iter().enumerate() {
         for (id, op) in &steps.ops {
-            for (&memory, more) in &op.bytes {
+            for (&memory, more) in op.bytes.iter().filter(|(memory, _)| memory.is_some()) {
                 let sums = bytes.entry((id.gpu, id.event_type)).or_default();
-                sums[side][usize::from(memory == Memory::Pageable)] += more / steps.count_for(id);
+                let is_pageable = memory == Some(Memory::Pageable);
+                sums[side][usize::from(is_pageable)] += more / divisor(steps, id);
             }
         }
     }
@@ -54,7 +53,7 @@ fn moved(sides: [&Steps; 2]) -> BTreeMap<(Gpu, EventType), [f64; 2]> {
 /// name, so that they show as slower and not as one op that is new and one that vanished.
 pub(crate) fn match_names(sides: &mut [Steps; 2]) {
     let stem = |id: &OpId| id.name.split_once(" (").map(|(stem, _)| stem.to_owned());
-    let is_pageable = |(_, op): &(&OpId, &Op)| op.bytes.contains_key(&Memory::Pageable);
+    let is_pageable = |(_, op): &(&OpId, &Op)| op.bytes.contains_key(&Some(Memory::Pageable));
     for key in moved(sides.each_ref()).into_keys() {
         let is_alike = |id: &OpId| (id.gpu, id.event_type) == key && stem(id).is_some();
         let ops = sides.iter().flat_map(|steps| &steps.ops);

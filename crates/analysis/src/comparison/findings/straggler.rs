@@ -4,18 +4,18 @@ use crate::report::table::seconds;
 
 use super::{Evidence, Finding};
 use crate::comparison::part::{Judged, total};
-use crate::comparison::split::Lane;
+use crate::comparison::split::GpuSplit;
 
 pub(super) const KIND: &str = "straggler";
 
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let lanes = &evidence.split.lanes;
-    let Some(gpu) = (evidence.split.outlier).filter(|gpu| lanes[gpu].work_change() > 0.0) else {
+    let by_gpu = &evidence.split.by_gpu;
+    let Some(gpu) = (evidence.split.outlier).filter(|gpu| by_gpu[gpu].work_change() > 0.0) else {
         return Vec::new();
     };
-    let growth = growth(&lanes[&gpu]);
-    let others = lanes.iter().filter(|(other, _)| **other != gpu);
-    let mut parts = others.flat_map(|(_, lane)| &lane.parts);
+    let growth = growth(&by_gpu[&gpu]);
+    let others = by_gpu.iter().filter(|(other, _)| **other != gpu);
+    let mut parts = others.flat_map(|(_, split)| &split.parts);
     let waiting = match parts.any(|part| part.judged == Judged::Waiting) {
         true => " and the others wait for it",
         false => " and the others' does not",
@@ -29,7 +29,7 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
 }
 
 /// Its collectives count only if they grew: those of a GPU that comes last wait less than before.
-fn growth(lane: &Lane) -> f64 {
-    let collectives = total(lane.significant().filter(|part| part.is_collective()));
-    total(lane.parts.iter().filter(|part| part.is_work())) + collectives.max(0.0)
+fn growth(split: &GpuSplit) -> f64 {
+    let collectives = total(split.significant().filter(|part| part.is_collective()));
+    total(split.parts.iter().filter(|part| part.is_work())) + collectives.max(0.0)
 }

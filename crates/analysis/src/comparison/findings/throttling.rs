@@ -1,15 +1,15 @@
-//! A GPU that is held back more than it was, or runs at a lower clock.
+//! A GPU that is throttled more than it was, or runs at a lower clock.
 
 use inferometer_model::Gpu;
 
 use super::{Evidence, Finding};
-use crate::comparison::side::Sensors;
+use inferometer_model::window::Sensors;
 
 /// The least rise of the throttled share, and the least relative fall of the clock.
 const LEAST: f64 = 0.05;
 
 pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
-    let [base, current] = evidence.sides.map(|side| &side.sensors);
+    let [base, current] = evidence.windows.map(|side| &side.sensors);
     let gpus = evidence.pair.gpus();
     (current.iter())
         .filter(|(gpu, _)| gpus.is_empty() || gpus.contains(gpu))
@@ -18,11 +18,12 @@ pub(super) fn find(evidence: &Evidence) -> Vec<Finding> {
 }
 
 fn compare(gpu: Gpu, base: &Sensors, current: &Sensors) -> Option<Finding> {
-    let held = (base.throttled.zip(current.throttled)).filter(|(old, new)| new - old >= LEAST);
+    let throttled_share =
+        (base.throttled.zip(current.throttled)).filter(|(old, new)| new - old >= LEAST);
     let clock = base.clock_hertz.zip(current.clock_hertz);
     let clock = clock.filter(|&(old, new)| new <= old * (1.0 - LEAST));
     let reasons = Vec::from_iter(current.throttle_reasons.iter().cloned());
-    let held_text = held.map(|(old, new)| {
+    let throttled_text = throttled_share.map(|(old, new)| {
         let why = match reasons.is_empty() {
             true => String::new(),
             false => format!(" ({})", reasons.join(", ")),
@@ -32,7 +33,7 @@ fn compare(gpu: Gpu, base: &Sensors, current: &Sensors) -> Option<Finding> {
     });
     let clock_text =
         clock.map(|(old, new)| format!("runs at {:.0} MHz, down from {:.0}", new / 1e6, old / 1e6));
-    let texts = Vec::from_iter(held_text.into_iter().chain(clock_text));
+    let texts = Vec::from_iter(throttled_text.into_iter().chain(clock_text));
     (!texts.is_empty()).then(|| {
         let text = format!("GPU {gpu} {}", texts.join(", and "));
         Finding::new("throttling", gpu, text).with("reasons", reasons)

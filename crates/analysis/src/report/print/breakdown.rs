@@ -28,7 +28,7 @@ fn print(breakdown: &Breakdown, unit: &str, f: &mut fmt::Formatter<'_>) -> fmt::
     };
     let (shown, hidden) = parts.split_at(parts.len().min(Table::most_rows(f)));
     let rows = shown.iter().map(|part| {
-        // The plain kinds go without saying.
+        // These two types are the usual ones, so their cell stays empty.
         let is_plain = matches!(part.event_type, EventType::Op | EventType::Module);
         vec![
             part.op.to_string(),
@@ -39,19 +39,19 @@ fn print(breakdown: &Breakdown, unit: &str, f: &mut fmt::Formatter<'_>) -> fmt::
         ]
     });
 
-    let mut ending = Vec::new();
+    let mut footer = Vec::new();
     if !hidden.is_empty() {
         let time = hidden.iter().map(|part| part.seconds).sum();
-        ending.push(row(format!("{}{} more", Table::MORE, hidden.len()), time));
+        footer.push(row(format!("{}{} more", Table::MORE, hidden.len()), time));
     }
     if rest.overlap_seconds == 0.0 {
         let name = match breakdown.layer {
             Layer::Step => "(not attributed)",
             Layer::Model => "(outside the modules)",
         };
-        ending.push(row(name.into(), rest.unattributed_seconds));
+        footer.push(row(name.into(), rest.unattributed_seconds));
     }
-    ending.push(row(format!("(whole {unit})"), rest.step_seconds));
+    footer.push(row(format!("(whole {unit})"), rest.step_seconds));
 
     let title = match (breakdown.layer, breakdown.clock) {
         (Layer::Step, Clock::Device) => format!("GPU time per {unit}"),
@@ -60,7 +60,10 @@ fn print(breakdown: &Breakdown, unit: &str, f: &mut fmt::Formatter<'_>) -> fmt::
         (Layer::Model, _) => format!("Inside the model, per {unit}"),
     };
     let table = Table::new(&[&title, "type"], &["share", "self", "calls"], rows);
-    table.ending(ending).sparing(&["type", "calls"]).fmt(f)?;
+    table
+        .with_footer(footer)
+        .optional_columns(&["type", "calls"])
+        .fmt(f)?;
     (remarks(breakdown, unit).iter()).try_for_each(|text| Paragraph(&format!("- {text}")).fmt(f))
 }
 

@@ -36,7 +36,7 @@ impl Report {
         let numbers = [
             "busy", "idle", "compute", "comms", "copies", "idle %", "in use", "peak mem",
         ];
-        Table::new(&["Device", "name"], &numbers, rows).sparing(&["in use"])
+        Table::new(&["Device", "name"], &numbers, rows).optional_columns(&["in use"])
     }
 
     pub(super) fn gpus_in_steps(&self) -> Table {
@@ -85,7 +85,8 @@ impl Report {
             [labels, cells].concat()
         });
         let text = ["Transfers", "op", "on", "memory", "peer"];
-        Table::new(&text, &["count", "bytes", "time", "mean", "peak"], rows).sparing(&["op"])
+        Table::new(&text, &["count", "bytes", "time", "mean", "peak"], rows)
+            .optional_columns(&["op"])
     }
 
     /// Each geometry of each kernel once, whatever its GPU and phase.
@@ -140,7 +141,8 @@ impl Report {
             "occupancy",
             "limit",
         ];
-        Table::new(&["Launches"], &numbers, rows).sparing(&["count", "shared", "regs", "self"])
+        Table::new(&["Launches"], &numbers, rows)
+            .optional_columns(&["count", "shared", "regs", "self"])
     }
 
     pub(super) fn counters(&self) -> Table {

@@ -43,7 +43,7 @@ impl Hotspots {
             cells
         });
         let numbers = ["self", "self time", "inclusive", "incl. time"];
-        Table::new(&text, &numbers, rows).sparing(&["incl. time", "file", "function"])
+        Table::new(&text, &numbers, rows).optional_columns(&["incl. time", "file", "function"])
     }
 }
 

@@ -54,7 +54,8 @@ impl Report {
             Some(cells.chain(others.map(|n| n.to_string())).collect())
         });
         let numbers = [&["count"][..], &super::STATISTICS].concat();
-        Table::new(&["Length in tokens"], &numbers, rows).sparing(super::SPARE_STATISTICS)
+        Table::new(&["Length in tokens"], &numbers, rows)
+            .optional_columns(super::OPTIONAL_STATISTICS)
     }
 
     pub(super) fn shapes(&self) -> Table {
@@ -77,7 +78,7 @@ impl Report {
             "decode seqs",
             "decode context",
         ];
-        Table::new(&["Mean shape"], &numbers, rows).sparing(&["prefill context"])
+        Table::new(&["Mean shape"], &numbers, rows).optional_columns(&["prefill context"])
     }
 }
 

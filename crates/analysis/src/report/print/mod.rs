@@ -8,12 +8,12 @@ mod ops;
 
 use std::fmt::{self, Display};
 
-use super::table::{Paragraph, Table, or_blank, percent, seconds};
+use super::table::{Paragraph, Table, or_blank, percent, print_notes, seconds};
 use super::{OpLabels, Report, Summary};
 use inferometer_model::{Clock, Gpu, Phase};
 
 const STATISTICS: [&str; 6] = ["mean", "min", "p50", "p95", "p99", "max"];
-const SPARE_STATISTICS: &[&str] = &["total", "type", "p95", "min", "p50", "max", "p99"];
+const OPTIONAL_STATISTICS: &[&str] = &["total", "type", "p95", "min", "p50", "max", "p99"];
 
 /// The formatter's width is that of the tables, and its precision the most rows that each shows,
 /// as in `{:100.10}`.
@@ -27,7 +27,7 @@ impl Display for Report {
         self.stages().fmt(f)?;
         self.lengths().fmt(f)?;
         self.shapes().fmt(f)?;
-        paragraphs(&self.remarks(), f)?;
+        print_notes(&self.remarks(), f)?;
 
         self.gpu_time().fmt(f)?;
         self.transfers().fmt(f)?;
@@ -41,20 +41,11 @@ impl Display for Report {
         tables.iter().try_for_each(|table| table.fmt(f))?;
         (self.hotspots.iter()).try_for_each(|hotspots| hotspots.print(f))?;
         let without_steps = Vec::from_iter(self.note_on_gpus_without_steps());
-        paragraphs(
+        print_notes(
             &[self.gaps(), without_steps, self.notes.clone()].concat(),
             f,
         )
     }
-}
-
-fn paragraphs(texts: &[String], f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    if !texts.is_empty() {
-        writeln!(f)?;
-    }
-    texts
-        .iter()
-        .try_for_each(|text| Paragraph(&format!("- {text}")).fmt(f))
 }
 
 impl Report {
@@ -73,24 +64,16 @@ impl Report {
         lines.extend(self.throughput.map(|served| {
             let if_any = |count: u64| (count > 0).then_some(count);
             let counts = [
-                (
-                    Some(served.requests),
-                    if served.requests == 1 {
-                        "request"
-                    } else {
-                        "requests"
-                    },
-                ),
                 (if_any(served.failed_requests), "failed"),
                 (if_any(served.cancelled_requests), "cancelled"),
                 (served.input_tokens, "tokens in"),
                 (served.output_tokens, "tokens out"),
             ];
-            let counts = counts.map(|(count, what)| Some(format!("{} {what}", count?)));
-            let rate = served
-                .output_tokens_per_second
-                .map(|rate| format!("{rate:.1} tokens/s"));
-            Vec::from_iter(counts.into_iter().flatten().chain(rate)).join(", ")
+            let mut items = vec![load::counted(served.requests, "request")];
+            items.extend((counts.iter()).filter_map(|&(n, what)| Some(format!("{} {what}", n?))));
+            let rate = served.output_tokens_per_second;
+            items.extend(rate.map(|rate| format!("{rate:.1} tokens/s")));
+            items.join(", ")
         }));
         lines.extend(self.scheduler_lines());
         lines
@@ -119,7 +102,7 @@ impl Report {
             .concat()
         });
         let numbers = [&["batch", "count"][..], &STATISTICS].concat();
-        Table::new(&["Latency"], &numbers, rows).sparing(SPARE_STATISTICS)
+        Table::new(&["Latency"], &numbers, rows).optional_columns(OPTIONAL_STATISTICS)
     }
 
     fn stages(&self) -> Table {
@@ -133,7 +116,8 @@ impl Report {
             [cells, statistics(&row.duration)].concat()
         });
         let numbers = [&["share", "count", "total"][..], &STATISTICS].concat();
-        Table::new(&["Stages"], &numbers, rows).sparing(&["p95", "min", "p50", "max", "p99"])
+        Table::new(&["Stages"], &numbers, rows)
+            .optional_columns(&["p95", "min", "p50", "max", "p99"])
     }
 
     fn dropped(&self) -> Table {

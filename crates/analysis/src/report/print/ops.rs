@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{SPARE_STATISTICS, STATISTICS, number, phase, share, statistics};
+use super::{OPTIONAL_STATISTICS, STATISTICS, number, phase, share, statistics};
 use crate::report::table::{Table, or_blank, seconds};
 use crate::report::{Layer, OpRow, Report};
 use inferometer_model::Clock;
@@ -57,7 +57,7 @@ impl Report {
         let rows = ops.clone().map(|row| {
             let own = row.own_seconds();
             let total = row.duration.total_seconds;
-            // The total is news only where it is not the self time.
+            // The total is shown only where it differs from the self time.
             let differs = row.self_seconds.is_none() || seconds(total) != seconds(own);
             let cells = vec![
                 phase(row.phase),
@@ -76,9 +76,9 @@ impl Report {
         let numbers = [&["share", "self", "total", "count"][..], &STATISTICS].concat();
         let table = Table::new(&[title, "type", "on", "phase"], &numbers, rows);
         if ops.clone().all(|row| row.self_seconds.is_some()) {
-            table.sparing(SPARE_STATISTICS)
+            table.optional_columns(OPTIONAL_STATISTICS)
         } else {
-            table.sparing(&SPARE_STATISTICS[1..])
+            table.optional_columns(&OPTIONAL_STATISTICS[1..])
         }
     }
 

@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 
 use inferometer_analysis::report::table::seconds;
+use inferometer_model::window::Durations;
 
 use super::api::{Labels, Series};
-use super::measure::Timed;
+use super::fetch::CountAndSum;
 use super::plan::shell_word;
 use super::slices::Slices;
 use inferometer_analysis::comparison::noise::in_quadrature;
 
-/// How many times the others' rise its own must be, and how many deviations of its noise.
+/// Its steps must have grown by this factor more than any other pod's, and by so many deviations.
 const MIN_RATIO: f64 = 1.2;
 const MIN_DEVIATIONS: f64 = 4.0;
 /// The labels that can name a process, the most telling first.
 const NAMES: [&str; 3] = ["k8s_pod_name", "instance", "service_instance_id"];
 
-/// A sentence on it, judged by the phase with most time. `steps` are the base's and the current.
-pub(super) fn straggler(steps: [&Timed; 2]) -> Option<String> {
+/// A sentence on such a pod, judged by the phase with most time. `steps` has the base's first.
+pub(super) fn note(steps: [&CountAndSum; 2]) -> Option<String> {
     let mut phases = BTreeMap::<_, f64>::new();
     for series in &steps[1].seconds {
         *phases.entry(series.label("phase")).or_default() += series.total();
@@ -27,13 +28,14 @@ pub(super) fn straggler(steps: [&Timed; 2]) -> Option<String> {
     let mut pods: Vec<_> = (current.iter())
         .filter_map(|(labels, after)| Some((*labels, *base.get(labels)?, *after)))
         .collect();
-    let rise = |(_, before, after): &(_, (f64, f64), (f64, f64))| after.0 / before.0;
+    let rise = |(_, old, new): &(_, Durations, Durations)| new.mean() / old.mean();
     pods.sort_by(|a, b| rise(a).total_cmp(&rise(b)));
 
     let worst = pods.pop()?;
     let others = rise(pods.last()?).max(1.0);
-    let (labels, (before, noise_before), (after, noise_after)) = worst;
-    let is_real = after - before > MIN_DEVIATIONS * in_quadrature(noise_before, noise_after);
+    let (labels, old, new) = worst;
+    let (before, after) = (old.mean(), new.mean());
+    let is_real = after - before > MIN_DEVIATIONS * in_quadrature(old.noise?, new.noise?);
     let (label, name) = NAMES.iter().find_map(|&it| Some((it, labels.get(it)?)))?;
     (is_real && rise(&worst) > MIN_RATIO * others).then(|| {
         format!(
@@ -45,21 +47,13 @@ pub(super) fn straggler(steps: [&Timed; 2]) -> Option<String> {
     })
 }
 
-/// Each process's mean step, and its noise.
-fn step_times<'a>(steps: &'a Timed, phase: &str) -> BTreeMap<&'a Labels, (f64, f64)> {
-    let by_process = |all: &'a [Series]| -> BTreeMap<_, _> {
-        (all.iter().filter(|series| series.label("phase") == phase))
-            .map(|series| (&series.labels, Slices::sum([series])))
-            .collect()
+/// The steps of each process whose noise is known.
+fn step_times<'a>(steps: &'a CountAndSum, phase: &str) -> BTreeMap<&'a Labels, Durations> {
+    let counts = BTreeMap::from_iter(steps.counts.iter().map(|series| (&series.labels, series)));
+    let time = |seconds: &'a Series| {
+        let counts = Slices::sum([*counts.get(&seconds.labels)?]);
+        let time = Slices::sum([seconds]).durations(&counts)?;
+        (seconds.label("phase") == phase && time.noise.is_some()).then_some((&seconds.labels, time))
     };
-    let counts = by_process(&steps.counts);
-    (by_process(&steps.seconds).into_iter())
-        .filter_map(|(labels, time)| {
-            let counts = counts.get(labels)?;
-            Some((
-                labels,
-                (time.total() / counts.total(), time.noise_per(counts)?),
-            ))
-        })
-        .collect()
+    steps.seconds.iter().filter_map(time).collect()
 }

@@ -1,4 +1,4 @@
-//! Windows of time in whole seconds, and times and lengths as people type them.
+//! Ranges of time in whole seconds, and times and lengths as people type them.
 
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
@@ -13,12 +13,12 @@ const UNIX_SECONDS: std::ops::Range<f64> = 1e9..1e10;
 
 /// After `start` and up to `end`, in Unix time.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Window {
+pub(super) struct TimeRange {
     pub(super) start: i64,
     pub(super) end: i64,
 }
 
-impl Window {
+impl TimeRange {
     pub(super) fn ending(end: i64, length: i64) -> Self {
         let start = end - length;
         Self { start, end }
@@ -34,7 +34,7 @@ impl Window {
     }
 }
 
-impl fmt::Display for Window {
+impl fmt::Display for TimeRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let length = Duration::from_secs(self.length().unsigned_abs());
         let length = humantime::format_duration(length);

@@ -1,32 +1,32 @@
-//! The marks of the services that open pages are looking at, and the answer that is made from them.
+//! Keeps checkpoints of the services that open pages show, and answers a poll from them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use inferometer_model::window::{Checkpoint, Window};
 use inferometer_model::{Gauge, Identity, Service, Snapshot};
 use serde::Serialize;
 
 use super::gpus::{Gpu, gpus};
-use super::interval::{Interval, Mark};
 use super::{Intake, figures::Figures};
 
 /// Ten seconds, and room for the poll at the tenth to be late.
-pub(super) const WINDOW: Duration = Duration::from_millis(10_500);
-/// A page asks once a second. Further pages add no marks.
-const MARK_SPACING: Duration = Duration::from_millis(750);
+pub(super) const RECENT: Duration = Duration::from_millis(10_500);
+/// A page asks once a second. Further pages add no checkpoints.
+const SPACING: Duration = Duration::from_millis(750);
 const MAX_LISTED: usize = 200;
 
-/// Marks by service and start, oldest first. A service that starts again meets none of its old ones.
+/// Oldest first. The key has the service's start, so that after a restart the old ones are not used.
 #[derive(Default)]
-pub(super) struct Watch(BTreeMap<(Identity, SystemTime), VecDeque<(Instant, Mark)>>);
+pub(super) struct Checkpoints(BTreeMap<(Identity, SystemTime), VecDeque<(Instant, Checkpoint)>>);
 
 #[derive(Serialize)]
 pub(super) struct Answer<'a> {
     intake: Intake,
     services: Vec<Listed<'a>>,
     unlisted_services: usize,
-    service: Option<Shown<'a>>,
+    service: Option<Shown>,
     gpus: Vec<Gpu<'a>>,
 }
 
@@ -37,25 +37,23 @@ struct Listed<'a> {
 }
 
 #[derive(Serialize)]
-struct Shown<'a> {
+struct Shown {
     id: String,
     start_unix_seconds: f64,
     in_flight: Option<f64>,
-    recent: Option<Figures<'a>>,
-    overall: Figures<'a>,
+    recent: Option<Figures>,
+    overall: Figures,
 }
 
-impl Watch {
+impl Checkpoints {
     /// The answer about the service with the id `wanted`, or else the one with the most series.
     pub(super) fn answer<'a>(
-        &'a mut self,
+        &mut self,
         snapshot: &'a Snapshot,
         wanted: Option<&str>,
         intake: Intake,
         now: Instant,
     ) -> Answer<'a> {
-        static START: Mark = Mark::START;
-
         self.forget(now);
         let all = &snapshot.services;
         let chosen = match wanted {
@@ -81,36 +79,36 @@ impl Watch {
                 start_unix_seconds: (service.since.duration_since(UNIX_EPOCH))
                     .map_or(0.0, |since| since.as_secs_f64()),
                 in_flight: service.totals.gauges.get(&Gauge::InFlight).copied(),
-                recent: recent.as_ref().map(Figures::of),
-                overall: Figures::of(&Interval {
-                    totals: &service.totals,
-                    earlier: &START,
-                    length: None,
-                }),
+                recent: (recent.as_ref()).map(|(window, is_quiet)| Figures::of(window, *is_quiet)),
+                overall: overall(service),
             }),
-            gpus: gpus(&snapshot.readings, recent.as_ref()),
+            gpus: gpus(
+                &snapshot.readings,
+                recent.as_ref().map(|(window, _)| window),
+            ),
         }
     }
 
-    /// Marks `service`, and gives the interval from its oldest mark unless that is this one.
-    fn recent<'a>(&'a mut self, service: &'a Service, now: Instant) -> Option<Interval<'a>> {
+    /// Adds a checkpoint of `service`. Gives the window since the oldest, unless that is this one,
+    /// and whether nothing was counted in it.
+    fn recent(&mut self, service: &Service, now: Instant) -> Option<(Window, bool)> {
         let key = (service.identity.clone(), service.since);
-        let marks = self.0.entry(key).or_default();
-        if marks.back().is_none_or(|(at, _)| now - *at >= MARK_SPACING) {
-            marks.push_back((now, Mark::of(&service.totals)));
+        let checkpoints = self.0.entry(key).or_default();
+        if checkpoints
+            .back()
+            .is_none_or(|(at, _)| now - *at >= SPACING)
+        {
+            checkpoints.push_back((now, Checkpoint::of(&service.totals)));
         }
-        let (at, earlier) = marks.front().filter(|(at, _)| *at < now)?;
-        Some(Interval {
-            totals: &service.totals,
-            earlier,
-            length: Some(now - *at),
-        })
+        let (at, earlier) = checkpoints.front().filter(|(at, _)| *at < now)?;
+        let window = Window::since(earlier, &service.totals, Some(now - *at));
+        Some((window, earlier.is_current(&service.totals)))
     }
 
     pub(super) fn forget(&mut self, now: Instant) {
-        self.0.retain(|_, marks| {
-            marks.retain(|(at, _)| now - *at <= WINDOW);
-            !marks.is_empty()
+        self.0.retain(|_, checkpoints| {
+            checkpoints.retain(|(at, _)| now - *at <= RECENT);
+            !checkpoints.is_empty()
         });
     }
 
@@ -119,7 +117,14 @@ impl Watch {
     }
 }
 
-/// The same after a restart, so that an open page finds its service again.
+/// This has no rates, because the service's first batch may cover any length of time.
+fn overall(service: &Service) -> Figures {
+    let start = Checkpoint::default();
+    let window = Window::since(&start, &service.totals, None);
+    Figures::of(&window, start.is_current(&service.totals))
+}
+
+/// It stays the same after a restart, so that an open page finds its service again.
 fn id(service: &Service) -> String {
     let mut hasher = DefaultHasher::new();
     service.identity.hash(&mut hasher);
