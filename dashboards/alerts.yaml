@@ -1,5 +1,5 @@
 # Prometheus rules for inferometer. docs/alerts.md says how to load and tune them, and holds each
-# alert's runbook. A rule reads those above it in its group, so their order matters.
+# alert's runbook. A rule can use the results of those above it in its group, so order matters.
 groups:
   - name: inferometer-objective
     rules:
@@ -10,14 +10,16 @@ groups:
         labels:
           le: "1" # objective.threshold
 
-      # A bound is stored as 1 or as 1.0, depending on the route and on Prometheus's version.
+      # Prometheus stores a bucket's bound as 1 or as 1.0, depending on its version and on whether the data
+      # was scraped or pushed, so the `.0` is removed.
       - record: inferometer:first_token_bucket:rate5m
         expr: |
           sum by (service_name, gen_ai_request_model, le) (
             label_replace(rate(gen_ai_server_time_to_first_token_seconds_bucket[5m]), "le", "$1", "le", `(\d+)\.0`)
           )
 
-      # The long windows average these two rates, and so read two series for a service.
+      # The long windows below average these two recorded rates, which is much cheaper than reading hours of
+      # every pod's buckets.
       - record: inferometer:objective_requests:rate5m
         expr: sum without (le) (inferometer:first_token_bucket:rate5m{le="+Inf"})
       - record: inferometer:objective_misses:rate5m
@@ -46,7 +48,8 @@ groups:
           sum_over_time(inferometer:objective_misses:rate5m[6h]) / (sum_over_time(inferometer:objective_requests:rate5m[6h]) > 0)
           / scalar(1 - inferometer:objective:target)
 
-      # The long window shows that it matters, and the short one that it is still going on.
+      # Both windows must burn: the long one shows that enough budget is lost to matter, and the short one
+      # that it is still being lost.
       - alert: LatencyBudgetFastBurn
         expr: |
           inferometer:objective:burn_rate1h > 14.4 and inferometer:objective:burn_rate5m > 14.4
@@ -69,7 +72,8 @@ groups:
           summary: '{{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }} spent its budget for slow first tokens {{ printf "%.0f" $value }} times too fast in the last six hours.'
           runbook_url: docs/alerts.md#latencybudgetslowburn
 
-      # Either mistake would otherwise silence alerts unnoticed. The bare name is a native histogram.
+      # Fires if the threshold is not a bound of the histogram, or if only the native histogram (the name
+      # without a suffix) is scraped. Either would silently disable the burn alerts.
       - alert: LatencyObjectiveUnmeasured
         expr: |
           group by (service_name, gen_ai_request_model) (
@@ -85,15 +89,16 @@ groups:
 
   - name: inferometer-latency
     rules:
-      # Floors count requests, since the thousands of tokens of one long request are one sample.
+      # Alerts need a minimum of traffic. It is counted in requests, because the thousands of tokens of one
+      # long request are not independent samples.
       - record: inferometer:requests:increase15m
         expr: |
           sum by (service_name, gen_ai_request_model) (increase(gen_ai_server_time_per_output_token_seconds_count[15m]))
           or sum by (service_name, gen_ai_request_model) (increase(gen_ai_server_time_to_first_token_seconds_count[15m]))
           or sum by (service_name, gen_ai_request_model) (increase(gen_ai_server_request_duration_seconds_count[15m]))
 
-      # Token latency is inter-token latency where there is any, and else time per output token. The
-      # two differ, so `signal` keeps one from being compared with the other's past.
+      # Token latency means inter-token latency if the service records it, and otherwise time per output
+      # token. The two differ, so the `signal` label keeps their histories apart.
       - record: inferometer:token_latency_count:rate5m
         expr: |
           label_replace(
@@ -105,7 +110,8 @@ groups:
             "signal", "per_output_token", "", ""
           )
 
-      # The mean is exact, while a quantile from buckets can miss 20%. It is absent below the floor.
+      # The mean is used because it is exact, while a quantile from buckets can miss a change of 20%. It is
+      # absent with fewer than 20 requests in 15 minutes.
       - record: inferometer:token_latency_seconds:mean5m
         expr: |
           (
@@ -117,8 +123,8 @@ groups:
           ) > 0
           unless ignoring (signal) inferometer:requests:increase15m < 20
 
-      # The normal level of about 25 minutes ago; `normal` is recorded below. It starts after half
-      # an hour of history, outlasts an outage of Prometheus, and ends a day after the traffic.
+      # Latency about 25 minutes ago, without slowdowns (`normal` is recorded below). It needs half an hour
+      # of history, survives a Prometheus outage of six hours, and ends a day after traffic does.
       - record: inferometer:token_latency_seconds:recent
         expr: |
           (
@@ -127,16 +133,18 @@ groups:
           )
           and present_over_time(inferometer:token_latency_seconds:mean5m[1d] offset 30m)
 
-      # The same level as it was measured, slowdowns included.
+      # Latency about 25 minutes ago, including slowdowns.
       - record: inferometer:token_latency_seconds:measured
         expr: quantile_over_time(0.5, inferometer:token_latency_seconds:mean5m[30m] offset 10m)
 
-      # The normal level at this time yesterday. A median centred on it drops noise and keeps steps.
+      # Latency at this time yesterday, without slowdowns. A two-hour median centred on that time removes
+      # noise, but does not shift a sudden, lasting change.
       - record: inferometer:token_latency_seconds:yesterday
         expr: quantile_over_time(0.5, inferometer:token_latency_seconds:normal[2h] offset 23h)
 
-      # What latency should be now: the recent level, moved as it moved in these 25 minutes
-      # yesterday. A move that was taken for a slowdown counts only if load now moves the same way.
+      # Expected latency: that of 25 minutes ago, scaled by yesterday's change over the same 25 minutes.
+      # That change includes yesterday's slowdowns only if the token rate has now moved by about 20% in the
+      # same direction. On the first day there is no scaling.
       - record: inferometer:token_latency_seconds:baseline
         expr: |
           inferometer:token_latency_seconds:recent
@@ -150,16 +158,17 @@ groups:
       - record: inferometer:token_latency:ratio
         expr: inferometer:token_latency_seconds:mean5m / inferometer:token_latency_seconds:baseline
 
-      # Marks a sudden rise, whatever was made of it, so that later days can recognise it.
+      # Present while latency is 8% above that of 25 minutes ago, whether or not an alert follows. Later
+      # days use it to recognise a rise that repeats.
       - record: inferometer:token_latency:rise
         expr: |
           inferometer:token_latency_seconds:mean5m
           / (inferometer:token_latency_seconds:measured or inferometer:token_latency_seconds:recent) > 1.08
 
-      # A level that a rise may reach without being news.
-      #   1. Latency rose to it at about this time yesterday, or last week, and that was a cycle and
-      #      no incident: load is rising too, or it rose the day before as well, or it stayed for hours.
-      #   2. It was the level before a speed-up in the last two hours.
+      # A latency that the service is known to reach, so that rising to it starts no slowdown. Either:
+      #   1. Latency rose to it at about this time yesterday or last week, and that looks like a cycle: load
+      #      is rising now, or it also rose two days ago, or yesterday it stayed up for 3.5 hours.
+      #   2. The service got faster in the last two hours, and this was its latency before.
       - record: inferometer:token_latency_seconds:familiar
         expr: |
           (
@@ -178,10 +187,10 @@ groups:
           max_over_time(inferometer:token_latency_seconds:recent[2h])
           and quantile_over_time(0.1, inferometer:token_latency:ratio[2h]) < 0.93
 
-      # A level that ends a slowdown although the baseline is lower.
-      #   1. The slowdown has filled a day, and is accepted.
-      #   2. There is a yesterday for the first time, and it was as slow. A baseline from the first
-      #      day knows nothing of the daily cycle.
+      # A latency that ends a slowdown although it is above the baseline. Either:
+      #   1. The slowdown has lasted most of a day, so it is taken as the new normal.
+      #   2. History has just reached one day, and yesterday was as slow at this time. Until then, the
+      #      baseline could not know about the daily cycle.
       - record: inferometer:token_latency_seconds:accepted
         expr: |
           max_over_time(inferometer:token_latency_seconds:mean5m[50m] offset 23h35m)
@@ -189,9 +198,10 @@ groups:
           or quantile_over_time(0.5, inferometer:token_latency_seconds:normal[20m] offset 23h50m)
           unless inferometer:token_latency_seconds:normal offset 25h
 
-      # 1 during a slowdown, else 0. One starts with a step of 11% to an unfamiliar level, which is
-      # more than noise of 5% spans (1.05 / 0.95) and less than it leaves of 20% (1.2 * 0.95). It
-      # lasts while latency is 7% over the baseline, short dips aside, and is not accepted.
+      # 1 during a slowdown, and otherwise 0. A slowdown starts when latency rises by 11% and is not
+      # `familiar`. Noise of 5% either way cannot cause that (1.05 / 0.95), nor hide a rise of 20% (1.2 *
+      # 0.95). It lasts while latency is 7% above the baseline and not `accepted`, and resumes after a dip
+      # of under ten minutes.
       - record: inferometer:token_latency:slow
         expr: |
           (inferometer:token_latency:ratio > bool 1.07)
@@ -205,67 +215,47 @@ groups:
           unless inferometer:token_latency_seconds:mean5m < 1.11 * inferometer:token_latency_seconds:accepted
           or 0 * inferometer:token_latency:ratio
 
-      # The past that baselines are made from. The baseline itself fills slowdowns and gaps in
-      # traffic, so an incident becomes neither the next hour's normal nor tomorrow's.
+      # The history that baselines are computed from. Slowdowns and gaps in traffic are replaced by the
+      # baseline, so that an incident does not raise the next hour's baseline or tomorrow's.
       - record: inferometer:token_latency_seconds:normal
         expr: |
           inferometer:token_latency_seconds:mean5m unless max_over_time(inferometer:token_latency:slow[10m]) == 1
           or inferometer:token_latency_seconds:baseline
 
-      # The ops that can be part of a token's time. llm_request and Req are whole requests. An op
-      # with no phase ran outside steps that have one, and vLLM's other spans are its start-up.
-      - record: inferometer:op_seconds:rate5m
+      # Each op's time per decode or mixed step, as in `inferometer report`. The exporter has already
+      # decided which work belongs to a step, and which steps to divide it by (docs/metrics.md).
+      - record: inferometer:op_seconds:per_step5m
         expr: |
-          sum by (service_name, gen_ai_request_model, op, event_type, clock, gpu) (
-            (
-              rate(inferometer_op_self_seconds_total{phase!="prefill", op!~"llm_request|(.+ )?Req"}[5m])
-              or rate(inferometer_op_duration_seconds_sum{phase!="prefill", op!~"llm_request|(.+ )?Req"}[5m])
-              unless on (service_name, gen_ai_request_model, phase) label_replace(
-                group by (service_name, gen_ai_request_model) (gen_ai_server_request_duration_seconds_count{gen_ai_provider_name="vllm"}),
-                "phase", "none", "", ""
-              )
-            )
+          sum without (layer) (
+            sum by (service_name, gen_ai_request_model, layer, clock, op, event_type) (rate(inferometer_breakdown_op_seconds_total[5m]))
+            / ignoring (op, event_type) group_left ()
+            (sum by (service_name, gen_ai_request_model, layer, clock) (rate(inferometer_breakdown_steps_total[5m])) > 0)
+          )
+        labels:
+          per: step
+
+      # A service that records no steps, such as one that only sends spans, gets time per output
+      # token instead. llm_request and Req span whole requests, and vLLM's other spans are its
+      # start-up, so neither is part of a token's time.
+      - record: inferometer:op_seconds:per_step5m
+        expr: |
+          sum by (service_name, gen_ai_request_model, clock, op, event_type) (
+            rate(inferometer_op_self_seconds_total{phase!="prefill", event_type!="module", op!~"llm_request|(.+ )?Req"}[5m])
+            or rate(inferometer_op_duration_seconds_sum{phase!="prefill", event_type!="module", op!~"llm_request|(.+ )?Req"}[5m])
             unless on (service_name, gen_ai_request_model, phase) label_replace(
-              group by (service_name, gen_ai_request_model) (inferometer_step_duration_seconds_count{phase="decode"}),
+              group by (service_name, gen_ai_request_model) (gen_ai_server_request_duration_seconds_count{gen_ai_provider_name="vllm"}),
               "phase", "none", "", ""
             )
           )
+          / on (service_name, gen_ai_request_model) group_left () (
+            sum by (service_name, gen_ai_request_model) (rate(inferometer_tokens_total{type="output"}[5m])) > 0
+            unless on (service_name, gen_ai_request_model) rate(inferometer_step_duration_seconds_count{phase!="prefill"}[5m]) > 0
+          )
+        labels:
+          per: token
 
-      # Time per step takes load out of an op's time. Spans carry no steps, so tokens stand in.
-      # Modules are timed on sampled steps only. A GPU has only the steps of its own workers, and
-      # work on no GPU has all. An op counts where it takes longest.
-      - record: inferometer:op_seconds:per_step5m
-        expr: |
-          sum without (gpu) (inferometer:op_seconds:rate5m{event_type="module"})
-          / on (service_name, gen_ai_request_model) group_left (per) label_replace(
-            sum by (service_name, gen_ai_request_model) (rate(inferometer_steps_sampled_total{event_type="module", phase!="prefill"}[5m])) > 0,
-            "per", "step", "", ""
-          )
-          or max without (gpu) (
-            inferometer:op_seconds:rate5m{event_type!="module"}
-            / on (service_name, gen_ai_request_model, gpu) group_left (per) label_replace(
-              sum by (service_name, gen_ai_request_model, gpu) (rate(inferometer_gpu_steps_total{phase!="prefill", gpu!="none"}[5m])) > 0
-              or label_replace(
-                sum by (service_name, gen_ai_request_model) (rate(inferometer_step_duration_seconds_count{phase!="prefill"}[5m])) > 0
-                and on (service_name, gen_ai_request_model) rate(inferometer_gpu_steps_total{phase!="prefill", gpu!="none"}[5m]) > 0,
-                "gpu", "none", "", ""
-              ),
-              "per", "step", "", ""
-            )
-          )
-          or sum without (gpu) (inferometer:op_seconds:rate5m{event_type!="module"})
-          / on (service_name, gen_ai_request_model) group_left (per) (
-            label_replace(
-              sum by (service_name, gen_ai_request_model) (rate(inferometer_step_duration_seconds_count{phase!="prefill"}[5m])) > 0,
-              "per", "step", "", ""
-            )
-            or ignoring (per) label_replace(
-              sum by (service_name, gen_ai_request_model) (rate(inferometer_tokens_total{type="output"}[5m])) > 0,
-              "per", "token", "", ""
-            )
-          )
-
-      # Held while the median would include a slowdown, and through gaps in traffic.
+      # Each op's usual time: its median from 40 to 10 minutes ago. The last value is kept while that period
+      # contains a slowdown or has no traffic.
       - record: inferometer:op_seconds:baseline
         expr: |
           (
@@ -276,7 +266,8 @@ groups:
           )
           or on (service_name, gen_ai_request_model) quantile_over_time(0.5, inferometer:op_seconds:per_step5m[30m] offset 10m)
 
-      # When the half hour of that median ends, in Unix time, for `inferometer explain`.
+      # The end of the period that the op baselines come from, in Unix time. The alert passes it to
+      # `inferometer explain`.
       - record: inferometer:token_latency:baseline_end
         expr: |
           (
@@ -287,16 +278,19 @@ groups:
           )
           or max without (signal) (timestamp(inferometer:token_latency_seconds:mean5m offset 10m))
 
-      # Recorded only around a slowdown. An op that is new grew by all of its time.
+      # How much time each op has gained. It is recorded during a slowdown and for ten minutes after. An op
+      # without a baseline is new, so all of its time counts.
       - record: inferometer:op_seconds:growth
         expr: |
           (inferometer:op_seconds:per_step5m - inferometer:op_seconds:baseline or inferometer:op_seconds:per_step5m)
           and on (service_name, gen_ai_request_model) inferometer:op_seconds:baseline
           and on (service_name, gen_ai_request_model) max_over_time(inferometer:token_latency:slow[10m]) == 1
 
-      # A host call that waits for the device grows with it. So device work is named first, as long
-      # as it explains half of the largest growth on the host. Modules lie within the forward pass, so
-      # one is named in its place if it was timed before too, and explains most of its growth.
+      # The op that the alert names. It is the first of these that applies:
+      #   1. The device op that grew most, if device ops together explain half of the largest growth on the
+      #      host. A host call that waits for the GPU grows too, but is not the cause.
+      #   2. The module that grew most, if `forward` grew most and the module explains half of that.
+      #   3. The op that grew most, other than a module.
       - record: inferometer:op_seconds:top_growth
         expr: |
           topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth{clock="device"} > 0)
@@ -313,8 +307,8 @@ groups:
           or on (service_name, gen_ai_request_model)
           topk by (service_name, gen_ai_request_model) (1, inferometer:op_seconds:growth{event_type!="module"} > 0)
 
-      # The op is in an annotation, since a label would make a new alert each time that it changed.
-      # The command has fixed times, so it shows the same when it is pasted later.
+      # The op is named in an annotation, because a label would start a new alert whenever it changed. The
+      # command has absolute times, so it gives the same result when it is run later.
       - alert: TokenLatencyRegression
         expr: max without (signal) (inferometer:token_latency:ratio and inferometer:token_latency:slow == 1) - 1
         for: 15m
@@ -339,8 +333,8 @@ groups:
             {{- end }}
           runbook_url: docs/alerts.md#tokenlatencyregression
 
-      # Catches what creeps in without a step. Whole days cancel the daily cycle, and medians ignore
-      # incidents. Each day needs three hours of traffic.
+      # Catches a gradual rise, which the rule above misses. Comparing whole days cancels the daily cycle,
+      # and medians ignore incidents. Each day needs three hours of traffic.
       - alert: TokenLatencyDrift
         expr: |
           quantile_over_time(0.5, inferometer:token_latency_seconds:mean5m[1d:30m])
@@ -354,7 +348,7 @@ groups:
           summary: "Tokens of {{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }} take {{ humanizePercentage $value }} longer than a week ago."
           runbook_url: docs/alerts.md#tokenlatencydrift
 
-      # A p99 needs some hundreds of observations: 0.5 a second is 300 in its window.
+      # A p99 needs a few hundred observations. A rate of 0.5 a second gives 300 in ten minutes.
       - record: inferometer:token_latency_seconds:p99_10m
         expr: |
           histogram_quantile(0.99,
@@ -366,8 +360,8 @@ groups:
           )
           unless inferometer:requests:increase15m < 20
 
-      # Tails and first tokens vary with prompts and queues, so they get wide margins over both the
-      # last hours and this hour yesterday.
+      # The p99 and the time to first token vary with prompts and queues. So they must be far above both the
+      # last 12 hours and this hour yesterday.
       - alert: TokenLatencyTailRegression
         expr: |
           inferometer:token_latency_seconds:p99_10m
@@ -399,7 +393,7 @@ groups:
           summary: 'First tokens of {{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }} take {{ printf "%.1f" $value }} times as long as usual.'
           runbook_url: docs/alerts.md#timetofirsttokenregression
 
-      # A canary is too small a share of its service to move the mean, so it gets its own.
+      # A canary serves too little traffic to move the service's mean, so each version has its own.
       - record: inferometer:version_token_latency_seconds:mean10m
         expr: |
           (
@@ -414,14 +408,15 @@ groups:
           unless ignoring (signal)
           sum by (service_name, gen_ai_request_model, service_version) (increase(gen_ai_server_time_per_output_token_seconds_count{service_version!=""}[10m])) < 20
 
-      # Versions are text, so the new one is known by when it first served.
+      # Version strings cannot be ordered, so the newest is the one that started serving last.
       - record: inferometer:version_first_seen:timestamp
         expr: |
           last_over_time(inferometer:version_first_seen:timestamp[1h])
           and present_over_time(inferometer:version_token_latency_seconds:mean10m[1d])
           or timestamp(inferometer:version_token_latency_seconds:mean10m)
 
-      # Older versions count as they are now, or for an hour after they have gone, as they were.
+      # Compares the newest version with the mean of the older ones. A version that has stopped serving
+      # still counts for an hour, with its average over that hour.
       - alert: NewVersionSlower
         expr: |
           (
@@ -441,10 +436,10 @@ groups:
           summary: "Tokens of {{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }} take {{ humanizePercentage $value }} longer on {{ $labels.service_version }} than on older versions."
           runbook_url: docs/alerts.md#newversionslower
 
-      # A pod that records steps had work for two minutes and got nowhere. Two minutes hold two
-      # scrapes of the slowest interval. Clients that time out and retry leave moments with no
-      # request in flight, so most of the time is enough, and so are requests that keep failing.
-      # A long prefill completes steps, and an embedding completes requests. A new series has no rate.
+      # A pod that records steps has had requests for two minutes, and completed no step, token or request.
+      # Two minutes cover two scrapes at the longest supported interval. Clients that time out and retry
+      # leave gaps, so it is enough that requests were in flight 60% of the time, or that three failed. A
+      # step series that has just appeared has no rate yet, and counts as progress.
       - record: inferometer:engine:frozen
         expr: |
           group by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
@@ -462,8 +457,9 @@ groups:
             or rate(gen_ai_server_request_duration_seconds_count{error_type=""}[2m]) > 0
           )
 
-      # Without steps, only time tells a stall from a long prefill. This also catches an engine whose
-      # steps yield nothing. Finished requests are the progress of a model that generates nothing.
+      # A pod has had requests for ten minutes, and completed no token or request. The wait is long because,
+      # without steps, a stall looks like a long prefill. This also catches an engine whose steps produce
+      # nothing. Completed requests count as progress for embedding models.
       - record: inferometer:engine:no_tokens
         expr: |
           group by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (
@@ -475,8 +471,8 @@ groups:
             or rate(gen_ai_server_request_duration_seconds_count{error_type=""}[10m]) > 0
           )
 
-      # A hung engine observes no latency at all. Pods are judged one by one, so that healthy ones
-      # do not cover for it.
+      # A hung engine records no latency, so the latency alerts cannot see it. Each pod is checked
+      # separately, so that healthy pods do not hide a stalled one.
       - alert: TokenGenerationStalled
         expr: |
           sum by (service_name, gen_ai_request_model, instance, service_instance_id, k8s_pod_name) (max_over_time(inferometer_requests_in_flight[1m])) >= 1
@@ -490,8 +486,8 @@ groups:
 
   - name: inferometer-gpu
     rules:
-      # Bytes per second spent copying, which does not fall with load. It needs 100 MB, in copies
-      # that average 256 KiB, since the time of small ones is overhead.
+      # Bandwidth is bytes divided by the time spent copying, so it does not fall when load does. It needs
+      # 100 MB in copies that average 256 KiB, because small copies mostly measure overhead.
       - record: inferometer:copy_bytes:increase5m
         expr: |
           sum by (service_name, instance, service_instance_id, gpu, event_type, clock) (increase(inferometer_transfer_bytes_total{event_type=~"h2d|d2h|d2d|p2p"}[5m]))
@@ -502,7 +498,7 @@ groups:
           unless inferometer:copy_bytes:increase5m
             < 262144 * sum by (service_name, instance, service_instance_id, gpu, event_type, clock) (increase(inferometer_op_duration_seconds_count{event_type=~"h2d|d2h|d2d|p2p"}[5m]))
 
-      # A link that drops one PCIe generation loses half, which the threshold has to include.
+      # A link that falls back by one PCIe generation has half the bandwidth, so 0.6 catches it.
       - alert: CopyBandwidthCollapse
         expr: |
           inferometer:copy_bandwidth_bytes:mean5m
@@ -514,8 +510,8 @@ groups:
           summary: "{{ $labels.event_type }} copies of {{ $labels.service_name }} on GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} run at {{ humanizePercentage $value }} of their usual bandwidth."
           runbook_url: docs/alerts.md#copybandwidthcollapse
 
-      # Throttling comes and goes, so this takes its share of the time. A busy card sits at its
-      # power cap by design, so that counts only while a service on the same exporter is slow.
+      # Throttling is intermittent, so this measures its share of the time. A busy GPU normally runs at its
+      # power cap, so that reason counts only while a service on the same exporter is slow.
       - alert: GpuThrottled
         expr: |
           avg_over_time(inferometer_gpu_throttled{reason!="power_cap"}[10m]) > 0.25
@@ -539,7 +535,7 @@ groups:
           summary: "GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} had a memory error that it could not correct."
           runbook_url: docs/alerts.md#gpuuncorrectederrors
 
-      # An application's own bug can raise an Xid, and a few corrected errors are normal.
+      # Only a warning, because an application's bug can raise an Xid and a few corrected errors are normal.
       - alert: GpuErrors
         expr: |
           increase(hw_errors_total{hw_type="gpu", error_type="xid"}[30m]) > 0
@@ -552,8 +548,8 @@ groups:
 
   - name: inferometer-data
     rules:
-      # Jobs have any name, so an exporter is known by what it has served. The second half is for
-      # when all have gone and there is no `up`, as with pushes or lost service discovery.
+      # The scrape job can have any name, so a target counts as an exporter if it served build_info in the
+      # last day. The second line covers setups with no `up`, such as OTLP push.
       - alert: InferometerDown
         expr: |
           up == 0 and on (job, instance) present_over_time(inferometer_build_info[1d])
@@ -565,8 +561,8 @@ groups:
           summary: "No metrics arrive from {{ or $labels.instance \"any inferometer exporter\" }}."
           runbook_url: docs/alerts.md#inferometerdown
 
-      # An idle service's series expire too, so it must have been busy, and not have gone at this
-      # time yesterday as well.
+      # The series of an idle service expire too. So this fires only if the service was busy, and did not
+      # also stop at this time yesterday.
       - alert: TokenMetricsMissing
         expr: |
           group by (service_name, gen_ai_request_model) (present_over_time(inferometer:token_latency_seconds:mean5m[2h]))
@@ -584,7 +580,7 @@ groups:
           summary: "{{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }} was busy, and its token metrics have gone."
           runbook_url: docs/alerts.md#tokenmetricsmissing
 
-      # A source that never worked, such as a GPU reader on a node without one, is left alone.
+      # A source that never worked, such as the GPU source on a node without GPUs, does not fire.
       - alert: InferometerSourceFailing
         expr: inferometer_exporter_source_success == 0 and max_over_time(inferometer_exporter_source_success[1d]) == 1
         for: 15m
@@ -594,8 +590,8 @@ groups:
           summary: "The exporter at {{ or $labels.instance $labels.service_instance_id }} can no longer read {{ $labels.source }}."
           runbook_url: docs/alerts.md#inferometersourcefailing
 
-      # The wait outlasts the window, so one burst does not fire. The two reasons left out cost no
-      # metrics: an SDK also sends logs, or the event log is behind.
+      # `for` is longer than the range, so a single burst does not fire. The excluded reasons lose no
+      # metrics, only logs that an SDK also sent, slow-step traces or lines of the event log.
       - alert: InferometerDataDropped
         expr: |
           increase(inferometer_exporter_dropped_total{reason!~"wrong_signal|slow_step_rate_limit"}[10m]) >= 10
@@ -612,8 +608,9 @@ groups:
           summary: "inferometer at {{ or $labels.instance $labels.service_instance_id }} keeps losing data{{ with $labels.service_name }} of {{ . }}{{ end }}: {{ $labels.reason }}."
           runbook_url: docs/alerts.md#inferometerdatadropped
 
-      # A hook fails once, perhaps before the first scrape, and stays off. An exporter that outlives
-      # the engine keeps the count after a restart, so the alert ends after a day.
+      # A hook fails once and then stays off, possibly before the first scrape, so this tests the count and
+      # not its rate. The exporter may keep the count after the engine restarts, so the alert ends after a
+      # day.
       - alert: InferometerHookFailed
         expr: |
           inferometer_recorder_dropped_total{reason=~".+_hook_failed"} > 0

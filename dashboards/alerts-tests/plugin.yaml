@@ -261,15 +261,15 @@ tests:
         values: 0+100x59 6000+120x29
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="one-module"}'
         values: 0+5000x89
-      - series: 'inferometer_step_duration_seconds_count{service_name="one-module", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="one-module", clock="host", phase="decode", layer="step"}'
         values: 0+1600x89
-      - series: 'inferometer_steps_sampled_total{service_name="one-module", event_type="module", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="one-module", clock="host", phase="decode", layer="model"}'
         values: 0+100x89
-      - series: 'inferometer_op_self_seconds_total{service_name="one-module", op="forward", event_type="op", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="one-module", op="forward", event_type="op", clock="host", phase="decode", layer="step"}'
         values: 0+24x59 1440+30.4x29
-      - series: 'inferometer_op_self_seconds_total{service_name="one-module", op="down_proj", event_type="module", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="one-module", op="down_proj", event_type="module", clock="host", phase="decode", layer="model"}'
         values: 0+0.5x59 30+0.8x29
-      - series: 'inferometer_op_self_seconds_total{service_name="one-module", op="attn", event_type="module", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="one-module", op="attn", event_type="module", clock="host", phase="decode", layer="model"}'
         values: 0+0.5x59 30+0.6x29
       - series: 'inferometer_op_duration_seconds_sum{service_name="one-module", op="llm_request", event_type="op", clock="host", phase="none"}'
         values: _x60 0+900x29
@@ -279,42 +279,42 @@ tests:
         values: 0+100x59 6000+120x29
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="all-modules"}'
         values: 0+5000x89
-      - series: 'inferometer_step_duration_seconds_count{service_name="all-modules", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="all-modules", clock="host", phase="decode", layer="step"}'
         values: 0+1600x89
-      - series: 'inferometer_steps_sampled_total{service_name="all-modules", event_type="module", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="all-modules", clock="host", phase="decode", layer="model"}'
         values: 0+100x89
-      - series: 'inferometer_op_self_seconds_total{service_name="all-modules", op="forward", event_type="op", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="all-modules", op="forward", event_type="op", clock="host", phase="decode", layer="step"}'
         values: 0+24x59 1440+30.4x29
-      - series: 'inferometer_op_self_seconds_total{service_name="all-modules", op="down_proj", event_type="module", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="all-modules", op="down_proj", event_type="module", clock="host", phase="decode", layer="model"}'
         values: 0+0.5x59 30+0.65x29
-      - series: 'inferometer_op_self_seconds_total{service_name="all-modules", op="attn", event_type="module", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="all-modules", op="attn", event_type="module", clock="host", phase="decode", layer="model"}'
         values: 0+0.5x59 30+0.6x29
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="scheduler"}'
         values: 0+100x59 6000+120x29
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="scheduler"}'
         values: 0+5000x89
-      - series: 'inferometer_step_duration_seconds_count{service_name="scheduler", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="scheduler", clock="host", phase="decode", layer="step"}'
         values: 0+1600x89
-      - series: 'inferometer_steps_sampled_total{service_name="scheduler", event_type="module", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="scheduler", clock="host", phase="decode", layer="model"}'
         values: 0+100x89
-      - series: 'inferometer_op_self_seconds_total{service_name="scheduler", op="schedule", event_type="op", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="scheduler", op="schedule", event_type="op", clock="host", phase="decode", layer="step"}'
         values: 0+1.6x59 96+6.4x29
-      - series: 'inferometer_op_self_seconds_total{service_name="scheduler", op="forward", event_type="op", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="scheduler", op="forward", event_type="op", clock="host", phase="decode", layer="step"}'
         values: 0+24x59 1440+27.2x29
-      - series: 'inferometer_op_self_seconds_total{service_name="scheduler", op="down_proj", event_type="module", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="scheduler", op="down_proj", event_type="module", clock="host", phase="decode", layer="model"}'
         values: 0+0.5x59 30+0.7x29
       # The model was compiled before, so nothing is known of how its modules changed.
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="now-eager"}'
         values: 0+100x59 6000+120x29
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="now-eager"}'
         values: 0+5000x89
-      - series: 'inferometer_step_duration_seconds_count{service_name="now-eager", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="now-eager", clock="host", phase="decode", layer="step"}'
         values: 0+1600x89
-      - series: 'inferometer_steps_sampled_total{service_name="now-eager", event_type="module", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="now-eager", clock="host", phase="decode", layer="model"}'
         values: _x60 0+100x29
-      - series: 'inferometer_op_self_seconds_total{service_name="now-eager", op="forward", event_type="op", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="now-eager", op="forward", event_type="op", clock="host", phase="decode", layer="step"}'
         values: 0+24x59 1440+30.4x29
-      - series: 'inferometer_op_self_seconds_total{service_name="now-eager", op="down_proj", event_type="module", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="now-eager", op="down_proj", event_type="module", clock="host", phase="decode", layer="model"}'
         values: _x60 0+0.5x29
       # Spans alone hold nothing but requests and start-up work.
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="spans"}'

@@ -162,69 +162,105 @@ tests:
         eval_time: 159m
         exp_samples: []
 
-  - name: an op's growth is per step of its own GPU, whether one worker drives two or each has its own
+  - name: an op's growth is a mean over GPUs, whether one worker drives two or each has its own
     interval: 1m
     input_series:
-      # Each GPU has 1,000 steps a minute. gemm gains 2 ms a step on both, and norm 3 ms on GPU 1.
+      # Each GPU has 1,000 steps a minute. gemm gains 2 ms a step on both, and norm 5 ms on GPU 1.
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="ranks"}'
         values: 0+100x59 6000+120x39
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="ranks"}'
         values: 0+5000x99
       - series: 'inferometer_step_duration_seconds_count{service_name="ranks", phase="decode"}'
         values: 0+2000x99
-      - series: 'inferometer_gpu_steps_total{service_name="ranks", gpu="0", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="ranks", clock="device", gpu="0", phase="decode", layer="step"}'
         values: 0+1000x99
-      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="gemm", clock="device", gpu="0", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="ranks", op="gemm", clock="device", gpu="0", phase="decode", layer="step"}'
         values: 0+10x59 600+12x39
-      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="norm", clock="device", gpu="0", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="ranks", op="norm", clock="device", gpu="0", phase="decode", layer="step"}'
         values: 0+1x99
-      - series: 'inferometer_gpu_steps_total{service_name="ranks", gpu="1", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="ranks", clock="device", gpu="1", phase="decode", layer="step"}'
         values: 0+1000x99
-      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="gemm", clock="device", gpu="1", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="ranks", op="gemm", clock="device", gpu="1", phase="decode", layer="step"}'
         values: 0+10x59 600+12x39
-      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="norm", clock="device", gpu="1", phase="decode"}'
-        values: 0+1x59 60+4x39
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="ranks", op="norm", clock="device", gpu="1", phase="decode", layer="step"}'
+        values: 0+1x59 60+6x39
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="one"}'
         values: 0+100x59 6000+120x39
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="one"}'
         values: 0+5000x99
       - series: 'inferometer_step_duration_seconds_count{service_name="one", phase="decode"}'
         values: 0+1000x99
-      - series: 'inferometer_gpu_steps_total{service_name="one", gpu="0", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="one", clock="device", gpu="0", phase="decode", layer="step"}'
         values: 0+1000x99
-      - series: 'inferometer_op_self_seconds_total{service_name="one", op="gemm", clock="device", gpu="0", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="one", op="gemm", clock="device", gpu="0", phase="decode", layer="step"}'
         values: 0+10x59 600+12x39
-      - series: 'inferometer_op_self_seconds_total{service_name="one", op="norm", clock="device", gpu="0", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="one", op="norm", clock="device", gpu="0", phase="decode", layer="step"}'
         values: 0+1x99
-      - series: 'inferometer_gpu_steps_total{service_name="one", gpu="1", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="one", clock="device", gpu="1", phase="decode", layer="step"}'
         values: 0+1000x99
-      - series: 'inferometer_op_self_seconds_total{service_name="one", op="gemm", clock="device", gpu="1", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="one", op="gemm", clock="device", gpu="1", phase="decode", layer="step"}'
         values: 0+10x59 600+12x39
-      - series: 'inferometer_op_self_seconds_total{service_name="one", op="norm", clock="device", gpu="1", phase="decode"}'
-        values: 0+1x59 60+4x39
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="one", op="norm", clock="device", gpu="1", phase="decode", layer="step"}'
+        values: 0+1x59 60+6x39
     promql_expr_test:
       - expr: round(1000 * inferometer:op_seconds:top_growth, 0.5)
         eval_time: 1h25m
         exp_samples:
-          - { labels: '{service_name="ranks", op="norm", clock="device", per="step"}', value: 3 }
-          - { labels: '{service_name="one", op="norm", clock="device", per="step"}', value: 3 }
+          - { labels: '{service_name="ranks", op="norm", clock="device", per="step"}', value: 2.5 }
+          - { labels: '{service_name="one", op="norm", clock="device", per="step"}', value: 2.5 }
 
-  - name: an op that runs both on a GPU and on none counts where it takes longest, in one series
+  - name: an op that runs both on a GPU and on none counts with both times, in one series
     interval: 1m
     input_series:
       - series: 'inferometer_step_duration_seconds_count{service_name="ranks", phase="decode"}'
         values: 0+2000x10
-      - series: 'inferometer_gpu_steps_total{service_name="ranks", gpu="0", phase="decode"}'
-        values: 0+1000x10
-      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="sample", clock="host", gpu="0", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="ranks", clock="host", phase="decode", layer="step"}'
+        values: 0+2000x10
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="ranks", op="sample", clock="host", gpu="0", phase="decode", layer="step"}'
         values: 0+1x10
-      - series: 'inferometer_op_self_seconds_total{service_name="ranks", op="sample", clock="host", gpu="none", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="ranks", op="sample", clock="host", gpu="none", phase="decode", layer="step"}'
         values: 0+10x10
     promql_expr_test:
       - expr: round(1000 * inferometer:op_seconds:per_step5m, 0.5)
         eval_time: 10m
         exp_samples:
-          - { labels: '{service_name="ranks", op="sample", clock="host", per="step"}', value: 5 }
+          - { labels: '{service_name="ranks", op="sample", clock="host", per="step"}', value: 5.5 }
+
+  - name: pods add up, and only a service without steps has its ops measured per token
+    interval: 1m
+    input_series:
+      - series: 'inferometer_step_duration_seconds_count{service_name="steps", phase="decode"}'
+        values: 0+4000x10
+      - series: 'inferometer_tokens_total{service_name="steps", type="output"}'
+        values: 0+5000x10
+      - series: 'inferometer_op_self_seconds_total{service_name="steps", op="gemm", clock="host", phase="decode"}'
+        values: 0+12x10
+      - series: 'inferometer_breakdown_steps_total{service_name="steps", k8s_pod_name="a", clock="host", phase="decode", layer="step"}'
+        values: 0+1000x10
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="steps", k8s_pod_name="a", op="gemm", clock="host", phase="decode", layer="step"}'
+        values: 0+6x10
+      - series: 'inferometer_breakdown_steps_total{service_name="steps", k8s_pod_name="b", clock="host", phase="mixed", layer="step"}'
+        values: 0+3000x10
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="steps", k8s_pod_name="b", op="gemm", clock="host", phase="mixed", layer="step"}'
+        values: 0+6x10
+      # An op counts with its self time if it has one, and otherwise with its total.
+      - series: 'inferometer_tokens_total{service_name="spans", type="output"}'
+        values: 0+5000x10
+      - series: 'inferometer_op_self_seconds_total{service_name="spans", op="gemm", clock="host", phase="none"}'
+        values: 0+10x10
+      - series: 'inferometer_op_duration_seconds_sum{service_name="spans", op="gemm", clock="host", phase="none"}'
+        values: 0+50x10
+      - series: 'inferometer_op_duration_seconds_sum{service_name="spans", op="fetch", clock="host", phase="none"}'
+        values: 0+5x10
+      - series: 'inferometer_op_duration_seconds_sum{service_name="spans", op="decode Req", clock="host", phase="none"}'
+        values: 0+900x10
+    promql_expr_test:
+      - expr: round(1000 * inferometer:op_seconds:per_step5m, 0.5)
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{service_name="steps", op="gemm", clock="host", per="step"}', value: 3 }
+          - { labels: '{service_name="spans", op="gemm", clock="host", per="token"}', value: 2 }
+          - { labels: '{service_name="spans", op="fetch", clock="host", per="token"}', value: 1 }
 
   - name: the page names the op that grew most, and stays the same alert when that changes
     interval: 1m
@@ -236,13 +272,15 @@ tests:
         values: 0+100x59 6000+120x109
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="gpu"}'
         values: 0+5000x169
-      - series: 'inferometer_step_duration_seconds_count{service_name="gpu", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="gpu", clock="device", phase="decode", layer="step"}'
         values: 0+1000x169
-      - series: 'inferometer_op_self_seconds_total{service_name="gpu", op="attention", event_type="kernel", clock="device", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="gpu", clock="host", phase="decode", layer="step"}'
+        values: 0+1000x169
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="gpu", op="attention", event_type="kernel", clock="device", phase="decode", layer="step"}'
         values: 0+5x59 300+8x109
-      - series: 'inferometer_op_self_seconds_total{service_name="gpu", op="gemm", event_type="kernel", clock="device", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="gpu", op="gemm", event_type="kernel", clock="device", phase="decode", layer="step"}'
         values: 0+10x59 600+11x59 1260+14x49
-      - series: 'inferometer_op_self_seconds_total{service_name="gpu", op="cudaStreamSynchronize", event_type="sync", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="gpu", op="cudaStreamSynchronize", event_type="sync", clock="host", phase="decode", layer="step"}'
         values: 0+15x59 900+19x59 2040+22x49
       - series: 'inferometer_op_self_seconds_total{service_name="gpu", op="prompt", event_type="kernel", clock="device", phase="prefill"}'
         values: 0+10x59 600+30x109
@@ -251,11 +289,13 @@ tests:
         values: 0+100x59 6000+120x109
       - series: 'inferometer_inter_token_latency_seconds_count{service_name="a\"} or {{ .x }}''$(b)"}'
         values: 0+5000x169
-      - series: 'inferometer_step_duration_seconds_count{service_name="a\"} or {{ .x }}''$(b)", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="a\"} or {{ .x }}''$(b)", clock="device", phase="decode", layer="step"}'
         values: 0+1000x169
-      - series: 'inferometer_op_self_seconds_total{service_name="a\"} or {{ .x }}''$(b)", op="gemm", event_type="kernel", clock="device", phase="decode"}'
+      - series: 'inferometer_breakdown_steps_total{service_name="a\"} or {{ .x }}''$(b)", clock="host", phase="decode", layer="step"}'
+        values: 0+1000x169
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="a\"} or {{ .x }}''$(b)", op="gemm", event_type="kernel", clock="device", phase="decode", layer="step"}'
         values: 0+10x59 600+10.1x109
-      - series: 'inferometer_op_self_seconds_total{service_name="a\"} or {{ .x }}''$(b)", op="{{ $x }} %s \"y\"", event_type="op", clock="host", phase="decode"}'
+      - series: 'inferometer_breakdown_op_seconds_total{service_name="a\"} or {{ .x }}''$(b)", op="{{ $x }} %s \"y\"", event_type="op", clock="host", phase="decode", layer="step"}'
         values: _x60 0+4x109
       - series: 'inferometer_inter_token_latency_seconds_sum{service_name="no-ops", gen_ai_request_model="llama"}'
         values: 0+100x59 6000+120x109

@@ -1,4 +1,4 @@
-"""Can the other dashboards be trusted?"""
+"""The exporter health dashboard, which shows whether the other dashboards lack any data."""
 
 from page import page
 from panels import Query, graph, number
@@ -24,25 +24,27 @@ NO_EXPORTER = "No exporter"
 NO_PROCESS = "An embedded exporter has no process of its own."
 
 
-def own(name: str) -> str:
+def exporter_gauge(name: str) -> str:
     return select(f"inferometer_exporter_{name}", IN_NODE)
 
 
-def own_rate(name: str, by: str = NODE) -> str:
+def exporter_rate(name: str, by: str = NODE) -> str:
     return total(by, rate(f"inferometer_exporter_{name}_total", IN_NODE))
 
 
 def or_zero(count: str) -> str:
-    """Zero only while an exporter reports, so that silence does not look healthy."""
+    """Falls back to 0 only while an exporter reports, so that missing data does not look good."""
     return f"{count} or 0 * count({EXPORTERS})"
 
 
 def process(series: str) -> str:
-    """Most programs that Prometheus scrapes have `process_*` metrics too."""
+    """Keeps only our exporters, since most scraped programs have `process_*` metrics too."""
     return total(NODE, f"{series} and on (job, {NODE}) {BUILD}")
 
 
-FULLNESS = f"max by ({NODE}) ({ratio(own('series'), own('series_limit'))})"
+SERIES_USAGE = (
+    f"max by ({NODE}) ({ratio(exporter_gauge('series'), exporter_gauge('series_limit'))})"
+)
 DROPPED = select("inferometer_exporter_dropped_total", IN_NODE)
 
 DASHBOARD = page(
@@ -81,7 +83,7 @@ DASHBOARD = page(
                     "Failing sources",
                     "Sources whose last poll failed.",
                     "none",
-                    Query(or_zero(f"count({own('source_success')} == 0)"), "failing"),
+                    Query(or_zero(f"count({exporter_gauge('source_success')} == 0)"), "failing"),
                     empty=NO_EXPORTER,
                     limits=(1, 2),
                 ),
@@ -90,7 +92,7 @@ DASHBOARD = page(
                     "Label sets in use against --max-series. From 80%, large services' new ops are"
                     " counted as __overflow__.",
                     "percentunit",
-                    Query(f"max({FULLNESS})", "fullest"),
+                    Query(f"max({SERIES_USAGE})", "fullest"),
                     empty=NO_EXPORTER,
                     limits=(0.7, 0.8),
                 ),
@@ -115,7 +117,8 @@ DASHBOARD = page(
                     "What exporters refused or gave up on each second, by reason.",
                     "cps",
                     Query(
-                        own_rate("dropped", f"{NODE}, reason") + " > 0", "{{reason}}: " + NODE_NAME
+                        exporter_rate("dropped", f"{NODE}, reason") + " > 0",
+                        "{{reason}}: " + NODE_NAME,
                     ),
                     empty="Nothing was dropped.",
                 ),
@@ -141,7 +144,7 @@ DASHBOARD = page(
                     "Accepted",
                     "Spans, and recorders' batches of totals, taken in each second.",
                     "cps",
-                    Query(own_rate("accepted", f"{NODE}, source"), "{{source}}: " + NODE_NAME),
+                    Query(exporter_rate("accepted", f"{NODE}, source"), "{{source}}: " + NODE_NAME),
                 ),
                 graph(
                     "Calls by service",
@@ -160,7 +163,7 @@ DASHBOARD = page(
                     "1 if the last poll of a source succeeded, and 0 if it failed.",
                     "none",
                     Query(
-                        f"min by ({NODE}, source) ({own('source_success')})",
+                        f"min by ({NODE}, source) ({exporter_gauge('source_success')})",
                         "{{source}}: " + NODE_NAME,
                     ),
                 ),
@@ -169,7 +172,7 @@ DASHBOARD = page(
                     "The time that the last poll of a source took.",
                     "s",
                     Query(
-                        f"max by ({NODE}, source) ({own('source_duration_seconds')})",
+                        f"max by ({NODE}, source) ({exporter_gauge('source_duration_seconds')})",
                         "{{source}}: " + NODE_NAME,
                     ),
                 ),
@@ -181,7 +184,7 @@ DASHBOARD = page(
                     "Series in use",
                     "Label sets in use against --max-series.",
                     "percentunit",
-                    Query(FULLNESS, NODE_NAME),
+                    Query(SERIES_USAGE, NODE_NAME),
                 ).max(1),
                 graph(
                     "Op series by service",
@@ -199,7 +202,7 @@ DASHBOARD = page(
                     "Events counted as __overflow__ each second. Totals stay exact, but names are"
                     " lost.",
                     "cps",
-                    Query(own_rate("overflowed"), NODE_NAME),
+                    Query(exporter_rate("overflowed"), NODE_NAME),
                 ),
             ]
         ],
@@ -242,8 +245,8 @@ DASHBOARD = page(
                     "OTLP pushes",
                     "Requests that the back end accepted each second, and those that failed.",
                     "reqps",
-                    Query(own_rate("pushes"), f"accepted: {NODE_NAME}"),
-                    Query(own_rate("push_failures"), f"failed: {NODE_NAME}"),
+                    Query(exporter_rate("pushes"), f"accepted: {NODE_NAME}"),
+                    Query(exporter_rate("push_failures"), f"failed: {NODE_NAME}"),
                     empty="Push is off.",
                 ),
             ],

@@ -1,4 +1,4 @@
-"""Does the host give a service the CPU that it needs?"""
+"""The row of the token latency dashboard that shows whether a service gets enough CPU."""
 
 from page import Line
 from panels import Query, graph

@@ -1,6 +1,4 @@
-"""Where does the time of a step go, what grew, and how are the cards?"""
-
-from collections.abc import Callable
+"""The ops dashboard: time per step by op, the ops that grew, and the state of the GPUs."""
 
 from page import page
 from panels import DASHED, Panel, Query, graph, ranking
@@ -12,7 +10,6 @@ from promql import (
     IN_NODE,
     IN_SERVICE,
     NOW,
-    RANGE,
     SERVICE,
     SERVICE_NAME,
     STEP,
@@ -26,15 +23,17 @@ from promql import (
 )
 
 CALLS = "inferometer_op_duration_seconds"
-SELF = "inferometer_op_self_seconds_total"
 STEPS = "inferometer_step_duration_seconds"
-GPU_STEPS = "inferometer_gpu_steps_total"
-SAMPLED_STEPS = "inferometer_steps_sampled_total"
 DECODE = 'phase="decode"'
-NO_PHASE = 'phase="none"'
-# Modules are timed on some steps only, and their time is also in the ops around them.
-MODULE, NOT_MODULE = 'event_type="module"', 'event_type!="module"'
-CARD = f'hw_type="gpu", {IN_NODE}, gpu=~"$gpu"'
+# Modules are timed on some steps only, and their time is also in the ops that contain them.
+NOT_MODULE = 'event_type!="module"'
+
+# The exporter has a breakdown with no phase only for a service whose steps have none.
+DECODE_OR_NONE = 'phase=~"decode|none"'
+ON_DEVICE, ON_HOST = 'clock="device"', 'clock="host"'
+OPS, MODULES = 'layer="step"', 'layer="model"'
+OP_TIME = "inferometer_breakdown_op_seconds_total"
+IN_HARDWARE = f'hw_type="gpu", {IN_NODE}, gpu=~"$gpu"'
 
 OP = f"{SERVICE}, clock, op"
 OP_NAME = "{{op}} ({{clock}}): " + SERVICE_NAME
@@ -46,66 +45,36 @@ PHASELESS = (
 )
 NO_MODULES = "Needs the vLLM plugin, and a model that runs eagerly."
 NO_GPU_WORK = "Needs kernels or copies timed on the GPU."
-NO_CARDS = "Needs device readings from the node's exporter."
+NO_READINGS = "Needs device readings from the node's exporter."
 
 
-def in_steps(by: str, metric: str, *matchers: str, over: str) -> str:
-    """The rate in decode steps, or with no phase for a service whose steps have none.
-
-    In a service with decode steps, an op with no phase ran outside them.
-    """
-    phases = (DECODE, NO_PHASE)
-    decode, plain = (total(by, rate(metric, *matchers, phase, over=over)) for phase in phases)
-    decode_steps, plain_steps = (
-        total(SERVICE, rate(f"{STEPS}_count", IN_SERVICE, phase, over=over)) for phase in phases
-    )
-    return f"({decode} or ({plain} and on ({SERVICE}) ({plain_steps} unless {decode_steps})))"
-
-
-def steps(over: str) -> str:
-    return f"({in_steps(SERVICE, f'{STEPS}_count', IN_SERVICE, over=over)} > 0)"
+def steps(by: str, *matchers: str, over: str = STEP) -> str:
+    """Only the steps of device ops have a `gpu` label. The others must pass any GPU filter."""
+    chosen = (IN_SERVICE, 'gpu=~"${gpu}|"', DECODE_OR_NONE, *matchers)
+    return f"({total(by, rate('inferometer_breakdown_steps_total', *chosen, over=over))} > 0)"
 
 
 def per_step(*matchers: str, over: str = STEP) -> str:
-    """Where each rank marks its own steps, the chosen GPUs may have only some of the service's.
-
-    Work on no GPU is that of all ranks, whichever GPUs are chosen with it.
-    """
-    on_gpus, on_none = (
-        in_steps(OP, SELF, IN_GPU, NOT_MODULE, gpu, *matchers, over=over)
-        for gpu in ('gpu!="none"', 'gpu="none"')
-    )
-    decode, plain = (
-        total(SERVICE, rate(GPU_STEPS, IN_GPU, phase, over=over)) for phase in (DECODE, NO_PHASE)
-    )
-    fed = f'label_replace({decode} > 0 or {plain} > 0, "of", "gpus", "", "")'
-    per = f"/ on ({SERVICE}) group_left ()"
-    gpus = f"{on_gpus} {per} min without (of) ({steps(over)} or {fed})"
-    host = f'label_replace({on_none} {per} {steps(over)}, "of", "host", "", "")'
-    return total(OP, f"{gpus} or {host}")
+    seconds = total(OP, rate(OP_TIME, IN_GPU, DECODE_OR_NONE, *matchers, over=over))
+    count = steps(f"{SERVICE}, clock", *matchers, over=over)
+    return f"({seconds} / ignoring (op) group_left () {count})"
 
 
-def per_sampled_step(over: str = STEP) -> str:
-    seconds = total(OP, rate(SELF, IN_GPU, MODULE, DECODE, over=over))
-    sampled = total(SERVICE, rate(SAMPLED_STEPS, IN_SERVICE, MODULE, DECODE, over=over))
-    return f"({seconds} / on ({SERVICE}) group_left () ({sampled} > 0))"
-
-
-def growth(of: Callable[[str], str]) -> str:
-    now, then = of(NOW), of(EARLIER)
-    # An op that is new grew by all of its time, but not one of a service that had none timed.
+def growth(layer: str) -> str:
+    now, then = (per_step(layer, over=over) for over in (NOW, EARLIER))
+    # A new op counts from zero, unless its service had no ops at all at the earlier time.
     return f"{now} - ({then} or (0 * {now} and on ({SERVICE}) {then}))"
 
 
 def largest_per_step(clock: str) -> Query:
-    on_clock = f'clock="{clock}"'
-    top = f"topk(15, {in_steps(OP, SELF, IN_GPU, NOT_MODULE, on_clock, over=RANGE)})"
-    return Query(f"{per_step(on_clock)} and {top}", "{{op}}: " + SERVICE_NAME)
+    top = largest(15, OP, OP_TIME, IN_GPU, DECODE_OR_NONE, OPS, clock)
+    return Query(f"{per_step(OPS, clock)} and {top}", "{{op}}: " + SERVICE_NAME)
 
 
 def rest_of_step(ops: Query) -> Query:
-    """Ops that run side by side can add up to more than the step, and then nothing is left."""
-    step = f"{in_steps(SERVICE, f'{STEPS}_sum', IN_SERVICE, over=STEP)} / {steps(STEP)}"
+    """Concurrent ops can add up to more than the step, so the difference is kept at 0 or above."""
+    seconds = rate("inferometer_breakdown_step_time_seconds_total", IN_SERVICE, DECODE_OR_NONE)
+    step = f"{total(SERVICE, seconds)} / {steps(SERVICE, OPS, ON_HOST)}"
     rest = f"clamp_min({step} - {total(SERVICE, ops.expr)}, 0)"
     return Query(rest, f"rest of the step: {SERVICE_NAME}")
 
@@ -125,7 +94,7 @@ def time_by_op(clock: str, empty: str) -> Panel:
 
 
 def reading(metric: str) -> str:
-    return f"max by ({GPU}) ({select(metric, CARD)})"
+    return f"max by ({GPU}) ({select(metric, IN_HARDWARE)})"
 
 
 def allocations(metric: str, name: str) -> Query:
@@ -133,23 +102,23 @@ def allocations(metric: str, name: str) -> Query:
     return Query(series, f"{name}: {SERVICE_NAME} {GPU_NAME}")
 
 
-# Each process counts its own busy time, and those that share a card can overlap.
+# Each process counts its own busy time, so the sum can exceed 1 where processes share a GPU.
 BUSY = f"clamp_max({total(GPU, rate('inferometer_gpu_busy_seconds_total', IN_GPU))}, 1)"
 
 DASHBOARD = page(
     "ops",
     "Ops and GPUs",
-    "Where does the time of a step go, what grew, and how are the cards?",
+    "Where does the time of a step go, what grew, and how are the GPUs doing?",
     {
         "What made a step slower?": [
             [
                 ranking(
                     "Ops that grew most since $earlier ago",
-                    "Self time for each decode step over the last five minutes, less the same"
+                    "Self time per decode step over the last five minutes, minus the same"
                     " figure earlier. Larger batches make every op grow, so check the batch size."
                     + PHASELESS,
                     "s",
-                    Query(growth(lambda over: per_step(over=over)), OP_NAME),
+                    Query(growth(OPS), OP_NAME),
                     empty="Needs steps from the recorder, now and then. For spans, see Time by op.",
                 ),
                 graph(
@@ -178,7 +147,7 @@ DASHBOARD = page(
                 graph(
                     "Batch size",
                     "The mean number of sequences in a decode step. It stays empty for SGLang"
-                    " under inferometer run, whose steps tell no batch.",
+                    " under inferometer run, whose steps have no batch size.",
                     "short",
                     Query(
                         ratio(
@@ -193,16 +162,16 @@ DASHBOARD = page(
                         ),
                         SERVICE_NAME,
                     ),
-                    empty="Needs decode steps that tell their batch.",
+                    empty="Needs decode steps with a batch size.",
                 ),
             ],
             [
                 graph(
                     "GPU time per step, by op",
-                    "Self time of the 15 largest kernels, graphs and copies on the chosen GPUs,"
-                    " divided by the decode steps of the workers that use them." + PHASELESS,
+                    "Self time of the 15 largest kernels, graphs and copies in a decode step, as a"
+                    " mean over the chosen GPUs." + PHASELESS,
                     "s",
-                    largest_per_step("device"),
+                    largest_per_step(ON_DEVICE),
                     empty="Needs steps, and work timed on the GPU.",
                 ),
                 graph(
@@ -211,8 +180,8 @@ DASHBOARD = page(
                     " of the step, they add up to its mean time. GPU time overlaps them."
                     + PHASELESS,
                     "s",
-                    largest_per_step("host"),
-                    rest_of_step(largest_per_step("host")),
+                    largest_per_step(ON_HOST),
+                    rest_of_step(largest_per_step(ON_HOST)),
                     empty=NO_STEPS,
                 ).override_by_query("B", [DASHED]),
             ],
@@ -221,10 +190,10 @@ DASHBOARD = page(
             [
                 ranking(
                     "Modules that grew most since $earlier ago",
-                    "Self time for each sampled decode step over the last five minutes, less the"
+                    "Self time per sampled decode step over the last five minutes, minus the"
                     " same figure earlier.",
                     "s",
-                    Query(growth(per_sampled_step), "{{op}}: " + SERVICE_NAME),
+                    Query(growth(MODULES), "{{op}}: " + SERVICE_NAME),
                     empty=NO_MODULES,
                 ),
                 graph(
@@ -232,7 +201,7 @@ DASHBOARD = page(
                     "Self time of the model's modules over all layers, on the decode steps that"
                     " were sampled. It is host time, and is also in the parts of the step above.",
                     "s",
-                    Query(per_sampled_step(), "{{op}}: " + SERVICE_NAME),
+                    Query(per_step(MODULES), "{{op}}: " + SERVICE_NAME),
                     empty=NO_MODULES,
                 ),
             ]
@@ -279,39 +248,39 @@ DASHBOARD = page(
                 ),
             ]
         ],
-        "The cards, whichever service uses them": [
+        "GPU hardware, for all services together": [
             [
                 graph(
-                    "Card utilization",
-                    "The driver's own figure for the share of time in which the card was at work.",
+                    "GPU utilization",
+                    "The driver's own figure for the share of time in which the GPU was at work.",
                     "percentunit",
                     Query(reading("hw_gpu_utilization_ratio"), GPU_NAME),
-                    empty=NO_CARDS,
+                    empty=NO_READINGS,
                 ).max(1),
                 graph(
-                    "Card memory",
-                    "The card's memory that all processes hold, and its capacity. Engines reserve"
+                    "GPU memory",
+                    "The GPU's memory that all processes hold, and its capacity. Engines reserve"
                     " most of it for the KV cache at start-up.",
                     "bytes",
                     Query(reading("hw_gpu_memory_usage_bytes"), f"used: {GPU_NAME}"),
                     Query(reading("hw_gpu_memory_limit_bytes"), f"capacity: {GPU_NAME}"),
-                    empty=NO_CARDS,
+                    empty=NO_READINGS,
                 ),
             ],
             [
                 graph(
                     "Power",
-                    "What the card draws. A flat top under load suggests its power limit.",
+                    "What the GPU draws. A flat top under load suggests its power limit.",
                     "watt",
                     Query(reading("hw_power_watts"), GPU_NAME),
-                    empty=NO_CARDS,
+                    empty=NO_READINGS,
                 ),
                 graph(
                     "Temperature",
-                    "The card's hottest sensor. A card that is too hot lowers its clocks.",
+                    "The GPU's hottest sensor. A GPU that is too hot lowers its clocks.",
                     "celsius",
                     Query(reading("hw_temperature_celsius"), GPU_NAME),
-                    empty=NO_CARDS,
+                    empty=NO_READINGS,
                 ),
             ],
         ],

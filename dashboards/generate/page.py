@@ -1,4 +1,4 @@
-"""What every dashboard has: filters, links to the others, and a grid."""
+"""Builds a dashboard from rows of panels, and adds the filters and links that all share."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -29,7 +29,7 @@ def page(uid: str, title: str, text: str, rows: Mapping[str, Sequence[Line]]) ->
         .keep_time(True)
         .include_vars(True)
     )
-    # The SDK's default would put the links away in a menu.
+    # The SDK's default would hide the links in a menu.
     others.build().placement = None  # type: ignore[assignment]
     board = (
         dashboard.Dashboard(f"inferometer / {title}")
@@ -77,7 +77,7 @@ def _filters() -> list[dashboard.QueryVariable]:
 
 
 def _filter(name: str, label: str, query: str) -> dashboard.QueryVariable:
-    # Grafana escapes a value for a regular expression only where several may be chosen.
+    # Grafana escapes regex characters in a value only if the variable allows several values.
     return (
         dashboard.QueryVariable(name)
         .label(label)
@@ -88,7 +88,7 @@ def _filter(name: str, label: str, query: str) -> dashboard.QueryVariable:
         .sort(model.VariableSort.NATURAL_ASC)
         .multi(True)
         .include_all(True)
-        # Unlike a list of the values, this matches series that lack the label.
+        # With this value, choosing All also matches series that lack the label.
         .all_value(".*")
         .current(model.VariableOption(text=["All"], value=["$__all"]))
     )

@@ -1,4 +1,4 @@
-"""The kinds of panel. Each has a sentence, a unit, and words for when it is empty."""
+"""The panel types. Each takes a title, a description, a unit and a text to show without data."""
 
 from collections.abc import Sequence
 from string import ascii_uppercase
@@ -60,7 +60,7 @@ def number(
 ) -> stat.Panel:
     """The value at the end of the time range, orange from the first limit and red from the second.
 
-    An instant query, so that a service that has stopped does not keep its last good value.
+    It uses an instant query, so that a stopped service does not keep showing its last value.
     """
     steps = [Threshold(color="green" if limits else "text")]
     steps += [Threshold(*step) for step in zip(limits or (), ("orange", "red"), strict=False)]

@@ -1,7 +1,7 @@
-"""The filters, groupings and shapes of query that the dashboards share."""
+"""The label matchers, groupings and PromQL fragments that the dashboards share."""
 
-# A scraper and Prometheus's OTLP receiver name the node in one label, and VictoriaMetrics's
-# receiver in the other. A selector has no "or", so each label must match or be absent.
+# The node is `instance` in Prometheus, and `service_instance_id` when pushed to VictoriaMetrics.
+# A selector cannot say "or", so each of the two labels must either match or be absent.
 IN_NODE = 'instance=~"${node}|", service_instance_id=~"${node}|"'
 IN_MODEL = 'service_name=~"$service", gen_ai_request_model=~"$model"'
 IN_SERVICE = f"{IN_MODEL}, {IN_NODE}"
@@ -34,12 +34,12 @@ def total(by: str, series: str) -> str:
 
 
 def ratio(part: str, whole: str) -> str:
-    """Absent, not NaN, while the whole is zero."""
+    """The result is absent while `whole` is zero, where plain division would give NaN."""
     return f"{part} / ({whole} > 0)"
 
 
 def share(part: str, whole: str) -> str:
-    """Zero where the part has no series, as errors have none before the first."""
+    """Like `ratio`, but 0 where `part` has no series yet."""
     return ratio(f"({part} or 0 * {whole})", whole)
 
 
@@ -55,5 +55,5 @@ def quantile(rank: float, histogram: str, by: str, *matchers: str, over: str = S
 
 
 def largest(count: int, by: str, metric: str, *matchers: str) -> str:
-    """The groups that rose most over the whole time range; `topk` alone picks anew at each step."""
+    """The top groups over the whole time range. Plain `topk` would pick others at each point."""
     return f"topk({count}, {total(by, rate(metric, *matchers, over=RANGE))})"

@@ -1,4 +1,4 @@
-"""Do requests wait, and does the engine compute more than it needs to?"""
+"""The rows of the token latency dashboard on the queue, the caches and speculative decoding."""
 
 from page import Line
 from panels import Query, graph

@@ -1,4 +1,4 @@
-"""Are tokens slower than they were, and for whom?"""
+"""The token latency dashboard: whether tokens got slower, for which version or node, and why."""
 
 from collections.abc import Callable
 
@@ -38,7 +38,7 @@ FALLBACK = " It is inter-token latency where a service records it, and else time
 
 
 def token_latency(of: Callable[[str], str]) -> str:
-    """Falls back for each group by itself, since request spans hold no gaps between tokens."""
+    """Inter-token latency, or time per output token for a service that only sends spans."""
     return f"({of(INTER_TOKEN)}) or ({of(PER_TOKEN)})"
 
 
@@ -60,7 +60,7 @@ def mean_by(labels: str) -> str:
 
 
 def recorded(rule: str, *labels: str) -> str:
-    """The rules describe a service and model as a whole, and have no node."""
+    """A series recorded by alerts.yaml. It covers all nodes, so the node filter does not apply."""
     return f"max by ({', '.join([SERVICE, *labels])}) ({select(f'inferometer:{rule}', IN_MODEL)})"
 
 
@@ -69,7 +69,7 @@ def distribution(title: str, histogram: str, text: str, empty: str = NO_TOKENS) 
         Query(
             quantile(rank / 100, histogram, SERVICE, IN_SERVICE),
             f"p{rank}: {SERVICE_NAME}",
-            # Of the queries on one histogram, Grafana asks for the exemplars of the first alone.
+            # Grafana fetches exemplars only for the first query on a histogram.
             exemplars=rank == 99,
         )
         for rank in (99, 90, 50)
@@ -98,7 +98,7 @@ SEES_ERRORS = IN_FLIGHT + " or " + requests('gen_ai_provider_name!="vllm"')
 
 
 def failed(name: str, part: str, seen_by: str) -> Query:
-    """Before its first failure a service has no series, which is 0 only if one would be seen."""
+    """No series exists before the first failure. Shows 0 only if the source reports failures."""
     shares = ratio(f"({part} or 0 * ({seen_by}))", requests())
     return Query(shares, f"{name}: {SERVICE_NAME}")
 

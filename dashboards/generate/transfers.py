@@ -1,4 +1,4 @@
-"""How much is copied to, from and between GPUs, and how fast?"""
+"""The transfers dashboard: the volume and bandwidth of copies to, from and between GPUs."""
 
 from page import page
 from panels import Panel, Query, graph, number, ranking
@@ -31,10 +31,10 @@ _DETAIL = "op, clock, phase, memory, peer_gpu, gpu_uuid"
 
 
 def copies(metric: str, kinds: str, *matchers: str, over: str = STEP) -> str:
-    """A copy that both clocks saw counts once, by the rule of `inferometer report`.
+    """Counts a copy once if both the host and the GPU timed it, as `inferometer report` does.
 
-    A sender's host series give way to its device series of the same direction, on the same GPU
-    or, if they name none, on any.
+    A host-timed series is dropped if the same pod has a device-timed one for that direction and
+    GPU. A host-timed series with `gpu="none"` is dropped if any GPU has one.
     """
     kind = f'event_type=~"{kinds}"'
     device, host = (
@@ -46,8 +46,8 @@ def copies(metric: str, kinds: str, *matchers: str, over: str = STEP) -> str:
     return f"({device} or ({host} unless ignoring ({_DETAIL}) ({seen} or {anywhere})))"
 
 
-def bytes_for_each(part: str, by: str, kinds: str) -> str:
-    """Bytes over the seconds (`sum`) or the calls (`count`) of the ops that tell their size."""
+def bytes_per(part: str, by: str, kinds: str) -> str:
+    """Bytes per second of copying (`sum`) or per copy (`count`), for ops that report bytes."""
     moved = copies(BYTES, kinds)
     calls = rate(f"inferometer_op_duration_seconds_{part}", IN_GPU, f'event_type=~"{kinds}"')
     return ratio(total(by, moved), total(by, f"{calls} and ignoring (memory, peer_gpu) {moved}"))
@@ -90,7 +90,7 @@ def bandwidth(kind: str) -> Panel:
         " copies, pageable memory or a degraded link. The host's clock overstates it for"
         " asynchronous copies.",
         "Bps",
-        Query(bytes_for_each("sum", f"{GPU}, clock", kind), GPU_NAME + " ({{clock}} clock)"),
+        Query(bytes_per("sum", f"{GPU}, clock", kind), GPU_NAME + " ({{clock}} clock)"),
         empty=NO_COPIES,
     )
 
@@ -118,7 +118,7 @@ DASHBOARD = page(
                     "Mean size of a copy",
                     "Small copies are bound by latency and cannot fill a link, so batch them.",
                     "decbytes",
-                    Query(bytes_for_each("count", BY_DIRECTION, ANY), DIRECTION_NAME),
+                    Query(bytes_per("count", BY_DIRECTION, ANY), DIRECTION_NAME),
                     empty=NO_COPIES,
                 ),
                 graph(
@@ -128,7 +128,7 @@ DASHBOARD = page(
                     " ones.",
                     "percentunit",
                     Query(pageable_share(BY_DIRECTION), DIRECTION_NAME),
-                    empty="No copy told its kind of memory.",
+                    empty="No copy reported its kind of memory.",
                 ).max(1),
                 ranking(
                     "Top ops by bytes",

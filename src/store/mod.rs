@@ -11,6 +11,7 @@ use std::borrow::Borrow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Instant, SystemTime};
 
+use inferometer_analysis::counters::BreakdownCounters;
 use inferometer_model::{Event, Identity, Reading, Snapshot, catalogue};
 
 pub(crate) use inferometer_analysis::steps_by_gpu::StepsByGpu;
@@ -37,6 +38,7 @@ pub(crate) struct Store {
 struct Polls {
     sources: Vec<Box<dyn Source>>,
     health: Vec<Health>,
+    breakdown: BreakdownCounters,
     /// The newest snapshot and when it was begun. A strong reference would make the next write to
     /// each service copy its totals.
     latest: Option<(Instant, Weak<Snapshot>)>,
@@ -111,6 +113,9 @@ impl Store {
         let build = Reading::new(&catalogue::EXPORTER_BUILD, now, 1.0);
         readings.push(build.with("version", env!("CARGO_PKG_VERSION")));
         let mut snapshot = Snapshot::new(now, services.all());
+        // Sources may record again while the breakdown is derived.
+        drop(services);
+        polls.breakdown.add_to(&mut snapshot.services);
         snapshot.readings = readings;
         snapshot
     }

@@ -1,6 +1,6 @@
 """Three nodes under traffic, which Prometheus scrapes and which push to VictoriaMetrics.
 
-One runs the demo, one replays a GPU trace, and one reads a card and hears from spans and a plugin.
+One runs the demo, one replays a GPU trace, and one reads a GPU and hears from spans and a plugin.
 """
 
 import json

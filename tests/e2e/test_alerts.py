@@ -5,11 +5,14 @@ import re
 import signal
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from exporters import Demo
+from fleet import REPLAY, gpu_trace
+from grafana import View
 from programs import free_address
 from rules import RULES, RulingPrometheus
 
@@ -113,6 +116,41 @@ def test_a_slowed_op_is_named_in_the_page_and_by_its_command(
 
     [first] = prometheus.program.wait_for("a cause from the page's command", cause, timeout=30)
     assert first["op"] == SLOW_OP
+
+
+def test_the_rule_and_the_panels_give_the_reports_time_per_step(own_launcher):
+    # gemm takes 6 ms of a step on GPU 0 and 2 ms on GPU 1, so its mean, maximum and sum all differ.
+    events = gpu_trace()["traceEvents"]
+    launch, gemm = (event for event in events if event["args"].get("correlation") == 3)
+    events += [
+        launch | {"ts": 100, "args": {"correlation": 100}},
+        gemm | {"pid": 1, "dur": 2000, "args": {"correlation": 100, "device": 1}},
+    ]
+    trace, address = own_launcher.path("trace.json"), free_address()
+    trace.write_text(json.dumps({"traceEvents": events}))
+    own_launcher.start("inferometer", "replay", f"--listen={address}", str(trace))
+    prometheus = RulingPrometheus(own_launcher, address)
+    rule = "inferometer:op_seconds:per_step5m"
+    prometheus.wait_for(f"count_over_time({rule}[1m]) >= 6")
+
+    command = ["inferometer", "report", "--format=json", f"http://{address}"]
+    (report,) = json.loads(subprocess.check_output(command))["reports"]
+    reported = {
+        breakdown["clock"]: {part["op"]: part["seconds"] for part in breakdown["parts"]}
+        for breakdown in report["time_per_step"]
+    }
+    assert reported["device"]["gemm"] == pytest.approx(0.004, rel=0.01)
+
+    now = int(time.time())
+    view = View(prometheus, now - 4, now, {"__rate_interval": "5s"})
+    for clock, title in [("device", "GPU"), ("host", "Host")]:
+        expected = pytest.approx(reported[clock], rel=0.01)
+        ruled = prometheus.query(f'{rule}{{clock="{clock}"}}')
+        assert {op["metric"]["op"]: float(op["value"][1]) for op in ruled} == expected
+        lines = next(view.queries(f"{title} time per step, by op"))
+        assert {line.labels["op"]: line.values[-1] for line in lines} == expected
+    on_gpu_1 = view.choose(gpu="1").last("GPU time per step, by op")
+    assert on_gpu_1 == pytest.approx({f"gemm: {REPLAY}": 0.002}, rel=0.01)
 
 
 def test_each_alert_points_to_its_own_runbook():

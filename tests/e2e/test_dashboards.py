@@ -24,8 +24,8 @@ from fleet import (
 )
 from grafana import DASHBOARDS, PANELS, VARIABLES
 
-# A card belongs to its node, and to no service.
-OF_NODES = {"Card utilization", "Card memory", "Power", "Temperature"}
+# A GPU belongs to its node, and to no service.
+OF_NODES = {"GPU utilization", "GPU memory", "Power", "Temperature"}
 OF_SCHEDULERS = {
     "Waiting requests",
     "KV cache use",
@@ -182,8 +182,8 @@ def test_modules_are_in_their_own_row_and_in_no_ranking_of_ops(view):
 
 def test_the_card_panels_show_the_cards_readings(view):
     gpu = f"{SPAN_NODE} GPU 0"
-    assert view.last("Card utilization") == pytest.approx({gpu: 0.87})
-    assert view.last("Card memory") == {f"used: {gpu}": 60e9, f"capacity: {gpu}": 80e9}
+    assert view.last("GPU utilization") == pytest.approx({gpu: 0.87})
+    assert view.last("GPU memory") == {f"used: {gpu}": 60e9, f"capacity: {gpu}": 80e9}
     assert view.last("Power") == {gpu: 412.5}
     assert view.last("Temperature") == {gpu: 70}, "the hottest sensor"
 
@@ -242,23 +242,22 @@ def test_the_first_rows_name_the_service_and_the_op_that_slowed(view):
     assert next(iter(growth)) == f"lm_head (host): {DEMO} random-weights"
 
 
+def breakdown(counter, rise, service, clock="device", phase="decode", layer="step", **labels):
+    """A written series. crates/analysis/tests/counters.rs tests which of them an exporter has."""
+    labels |= {"service_name": service, "clock": clock, "phase": phase, "layer": layer}
+    return rising(f"inferometer_breakdown_{counter}_total", rise, **labels)
+
+
 def test_time_per_step_covers_steps_without_a_phase_and_no_op_outside_decode_steps(tmp_path):
-    steps, ops = "inferometer_step_duration_seconds_count", "inferometer_op_self_seconds_total"
-
-    def counter(metric, service, phase, rise, op=""):
-        labels = f'service_name="{service}", phase="{phase}", op="{op}", clock="device"'
-        return {"series": f"{metric}{{{labels}}}", "values": f"0+{rise}x10"}
-
     series = [
-        counter(steps, "vllm", "none", 10),
-        counter(ops, "vllm", "none", 30, "gemm"),
-        counter(steps, "phased", "decode", 10),
-        counter(steps, "phased", "none", 50),
-        counter(ops, "phased", "decode", 20, "gemm"),
-        counter(ops, "phased", "none", 500, "gemm"),
-        # Enough of each to crowd the others out of the 15 largest.
-        *(counter(ops, "phased", "none", 900, f"load{n}") for n in range(15)),
-        *(counter(ops, "stepless", "none", 900, f"load{n}") for n in range(15)),
+        breakdown("steps", 10, "vllm", phase="none"),
+        breakdown("op_seconds", 30, "vllm", phase="none", op="gemm"),
+        breakdown("steps", 10, "phased"),
+        breakdown("steps", 50, "phased", phase="mixed"),
+        breakdown("op_seconds", 20, "phased", op="gemm"),
+        breakdown("op_seconds", 500, "phased", phase="mixed", op="gemm"),
+        # Enough to crowd the others out of the 15 largest.
+        *(breakdown("op_seconds", 900, "phased", phase="mixed", op=f"op{n}") for n in range(15)),
     ]
     assert_gemm_per_step(tmp_path, series, {"vllm": 3, "phased": 2})
 
@@ -275,7 +274,8 @@ def assert_queries(tmp_path, title, series, *by_labels, gpus=".*"):
     """Checks what each of a panel's queries makes of ten minutes of written series."""
     checks = []
     for target, expected in zip(PANELS[title]["targets"], by_labels, strict=True):
-        query = re.sub(r"\$__\w+", "5m", target["expr"]).replace("$gpu", gpus)
+        query = re.sub(r"\$__\w+", "5m", target["expr"])
+        query = re.sub(r"\$gpu|\$\{gpu\}", gpus, query)
         query = re.sub(r"\$\{?\w+\}?", ".*", query)
         samples = [{"labels": f"{{{key}}}", "value": value} for key, value in expected.items()]
         checks.append({"expr": f"round({query}, 0.01)", "eval_time": "10m", "exp_samples": samples})
@@ -290,27 +290,23 @@ def rising(metric, rise, **labels):
 
 
 def test_a_steps_parts_add_up_to_it_and_its_modules_are_divided_by_sampled_steps(tmp_path):
-    def counter(metric, rise, phase="decode", **labels):
-        return rising(f"inferometer_{metric}", rise, service_name="vllm", phase=phase, **labels)
-
-    def op(name, rise, phase="decode", event_type="op"):
-        labels = {"op": name, "event_type": event_type, "clock": "host", "gpu": "none"}
-        return counter("op_self_seconds_total", rise, phase, **labels)
+    def op(name, rise, **labels):
+        return breakdown("op_seconds", rise, "vllm", "host", op=name, gpu="none", **labels)
 
     # Of 32 decode steps of 10 s, two are sampled.
+    step_time = "inferometer_breakdown_step_time_seconds_total"
     series = [
-        counter("step_duration_seconds_count", 32),
-        counter("step_duration_seconds_sum", 320),
-        counter("steps_sampled_total", 2, event_type="module"),
+        breakdown("steps", 32, "vllm", "host"),
+        rising(step_time, 320, service_name="vllm", phase="decode"),
+        breakdown("steps", 2, "vllm", "host", layer="model"),
         op("forward", 32 * 7),
         op("sample", 32 * 2),
-        op("down_proj", 2 * 4, event_type="module"),
-        counter("step_duration_seconds_count", 16, "prefill"),
-        counter("step_duration_seconds_sum", 900, "prefill"),
-        counter("steps_sampled_total", 1, "prefill", event_type="module"),
-        op("down_proj", 50, "prefill", "module"),
-        op("llm_request", 900, "none"),
-        op("Load model", 900, "none"),
+        op("down_proj", 2 * 4, layer="model"),
+        breakdown("steps", 32, "vllm", "device", gpu="0"),
+        breakdown("steps", 16, "vllm", "host", "mixed"),
+        rising(step_time, 900, service_name="vllm", phase="mixed"),
+        breakdown("steps", 1, "vllm", "host", "mixed", "model"),
+        op("down_proj", 50, phase="mixed", layer="model"),
     ]
     vllm = 'service_name="vllm"'
     parts = {f'{vllm}, clock="host", op="forward"': 7, f'{vllm}, clock="host", op="sample"': 2}
@@ -341,37 +337,35 @@ def test_a_share_of_failed_requests_is_zero_only_where_a_failure_would_be_seen(t
     assert_queries(tmp_path, "Failed requests", series, errors, named(healthy=0, failing=0.5))
 
 
-@pytest.mark.parametrize(("gpus", "one_worker"), [("1", 3), (".*", 6)])
-def test_time_per_step_on_the_chosen_gpus_is_that_of_one_worker(tmp_path, gpus, one_worker):
-    def counter(metric, labels, rise):
-        series = f'inferometer_{metric}{{{labels}, phase="decode"}}'
-        return {"series": series, "values": f"0+{rise}x10"}
-
+@pytest.mark.parametrize(("gpus", "seconds"), [("1", 5), ("(0|1)", 4), (".*", 3)])
+def test_time_per_step_is_a_mean_over_the_chosen_gpus(tmp_path, gpus, seconds):
     series = []
-    for service, workers in [("ranks", 2), ("one", 1)]:
-        named = f'service_name="{service}"'
-        series.append(counter("step_duration_seconds_count", named, 10 * workers))
-        for gpu in (f'{named}, gpu="0"', f'{named}, gpu="1"'):
-            series.append(counter("gpu_steps_total", gpu, 10))
-            series.append(counter("op_self_seconds_total", f'{gpu}, op="gemm", clock="device"', 30))
-    assert_gemm_per_step(tmp_path, series, {"ranks": 3, "one": one_worker}, gpus)
+    for gpu, gemm in enumerate([30, 50, 10]):
+        series.append(breakdown("steps", 10, "ranks", gpu=gpu))
+        series.append(breakdown("op_seconds", gemm, "ranks", gpu=gpu, op="gemm"))
+    assert_gemm_per_step(tmp_path, series, {"ranks": seconds}, gpus)
 
 
 def test_work_on_no_gpu_is_shared_among_all_steps_whichever_gpus_are_chosen(tmp_path):
-    def counter(metric, rise, labels=""):
-        series = f'inferometer_{metric}{{service_name="ranks", phase="decode", {labels}}}'
-        return {"series": series, "values": f"0+{rise}x10"}
-
-    # Each of four ranks has 10 steps, and in each 3 s on its GPU and 2 s on none.
-    gemm = 'op="gemm", clock="device"'
+    # Each of four ranks has 10 steps of 10 s, and in each 3 s for its GPU and 2 s for none.
+    step_time = "inferometer_breakdown_step_time_seconds_total"
     series = [
-        counter("step_duration_seconds_count", 40),
-        counter("op_self_seconds_total", 80, f'{gemm}, gpu="none"'),
-        *(counter("gpu_steps_total", 10, f'gpu="{gpu}"') for gpu in range(4)),
-        *(counter("op_self_seconds_total", 30, f'{gemm}, gpu="{gpu}"') for gpu in range(4)),
+        breakdown("steps", 40, "ranks", "host"),
+        rising(step_time, 400, service_name="ranks", phase="decode"),
+        breakdown("op_seconds", 80, "ranks", "host", op="sample", gpu="none"),
+        *(breakdown("steps", 10, "ranks", gpu=n) for n in range(4)),
+        *(breakdown("op_seconds", 30, "ranks", "host", op="launch", gpu=n) for n in range(4)),
     ]
-    for gpus, seconds in [("none", 2), ("1|none", 5), (".*", 5)]:
-        assert_gemm_per_step(tmp_path, series, {"ranks": seconds}, gpus)
+    ranks = 'service_name="ranks"'
+    expected: dict[str, dict[str, float]] = {
+        "none": {"sample": 2},
+        "(1|none)": {"sample": 2, "launch": 0.75},
+        ".*": {"sample": 2, "launch": 3},
+    }
+    for gpus, ops in expected.items():
+        lines = {f'{ranks}, clock="host", op="{op}"': seconds for op, seconds in ops.items()}
+        rest = {ranks: 10 - sum(ops.values())}
+        assert_queries(tmp_path, "Host time per step, by op", series, lines, rest, gpus=gpus)
 
 
 def test_only_a_panels_first_query_asks_for_exemplars_as_grafana_drops_the_others():

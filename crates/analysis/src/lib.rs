@@ -9,6 +9,8 @@
 pub mod breakdown;
 #[doc(hidden)]
 pub mod comparison;
+#[doc(hidden)]
+pub mod counters;
 pub mod report;
 #[doc(hidden)]
 pub mod steps_by_gpu;

@@ -10,8 +10,8 @@ pub enum Kind {
     Counter,
     /// Rises and falls.
     Gauge,
-    /// A distribution of durations or, where the unit is tokens, of lengths in which a second stands
-    /// for a token.
+    /// A distribution of durations, or of lengths in tokens. Lengths are stored as durations, with
+    /// one second for each token.
     Histogram,
 }
 
@@ -115,8 +115,8 @@ const OUTCOME: &[&str] = &[
     "error.type",
 ];
 
-/// The labels of a card's reading, and then the metric's own.
-macro_rules! card {
+/// The labels that every reading from a GPU's driver has, followed by the metric's own.
+macro_rules! hardware {
     ($($label:literal),*) => {
         &["gpu", "gpu_uuid", "hw.id", "hw.type", $($label),*]
     };
@@ -156,7 +156,7 @@ catalogue! {
     STEP_SEQUENCES: Counter("inferometer.step.sequences", "{sequence}", &["phase"])
         "Sum of the batch sizes of steps.";
     STEPS_SHAPED: Counter("inferometer.steps.shaped", "{step}", &["phase"])
-        "Steps whose shape is known. Divide the next seven by it for the mean shape.";
+        "Steps whose shape is known. Divide the prefill and decode sums by it for the mean shape.";
     STEP_PREFILL_SEQUENCES: Counter("inferometer.step.prefill_sequences", "{sequence}", &["phase"])
         "Sum over steps of the sequences that read their prompt.";
     STEP_PREFILL_TOKENS: Counter("inferometer.step.prefill_tokens", "{token}", &["phase"])
@@ -182,6 +182,12 @@ catalogue! {
         "Time in an op, less that of the work nested in it.";
     OP_ERRORS: Counter("inferometer.op.errors", "{error}", OP)
         "Calls of an op that failed.";
+    BREAKDOWN_OP: Counter("inferometer.breakdown.op", "s", &["op", "event_type", "gpu", "gpu_uuid", "clock", "phase", "layer"])
+        "Time of an op within steps other than prefill: its self time, or its total if it has none.";
+    BREAKDOWN_STEPS: Counter("inferometer.breakdown.steps", "{step}", &["gpu", "clock", "phase", "layer"])
+        "Steps that the ops of one clock and layer are divided by, to give time per step.";
+    BREAKDOWN_STEP_TIME: Counter("inferometer.breakdown.step_time", "s", &["phase"])
+        "Time of the steps that the ops of the host clock and the step layer are divided by.";
     TRANSFER: Counter("inferometer.transfer", "By", ROUTED_OP)
         "Bytes copied or set.";
     MEMORY_ALLOCATED: Counter("inferometer.memory.allocated", "By", OP_ON_GPU)
@@ -201,7 +207,7 @@ catalogue! {
     KERNEL_OCCUPANCY: Gauge("inferometer.kernel.occupancy", "1", OP_ON_GPU)
         "Theoretical occupancy of a kernel.";
     RECORDER_DROPPED: Counter("inferometer.recorder.dropped", "{item}", &["reason"])
-        "Things that a recorder left out.";
+        "Events and batches that a recorder dropped, by reason.";
 
     HOST_CPU_TIME: Counter("inferometer.host.cpu.time", "s", &["cpu.mode"])
         "User and system CPU time of a service's recorded processes.";
@@ -216,55 +222,55 @@ catalogue! {
     HOST_CPU_EVENTS_MISSED: Counter("inferometer.host.cpu.events.missed", "s", &["cpu.event"])
         "CPU time in which an event had no hardware counter, and so was not counted.";
 
-    CARD_INFO: Gauge("inferometer.gpu.info", "{gpu}", card!["hw.vendor", "hw.model", "hw.driver_version", "pci_address"])
-        "Always 1, with what a card is as labels.";
-    CARD_UTILIZATION: Gauge("hw.gpu.utilization", "1", card!["hw.gpu.task"])
-        "Share of the driver's last sampling period in which a card ran any kernel.";
-    CARD_MEMORY_USAGE: Gauge("hw.gpu.memory.usage", "By", card![])
-        "Memory of a card that is in use.";
-    CARD_MEMORY_LIMIT: Gauge("hw.gpu.memory.limit", "By", card![])
-        "Size of a card's memory.";
-    CARD_MEMORY_ACTIVITY: Gauge("inferometer.gpu.memory.activity", "1", card![])
-        "Share of the driver's last sampling period in which a card's memory was read or written.";
-    CARD_POWER: Gauge("hw.power", "W", card![])
-        "Power that a card draws.";
-    CARD_POWER_LIMIT: Gauge("inferometer.gpu.power.limit", "W", card![])
-        "Power at which a card is capped.";
-    CARD_ENERGY: Counter("hw.energy", "J", card![])
-        "Energy that a card has used since its driver was loaded.";
-    CARD_TEMPERATURE: Gauge("hw.temperature", "Cel", card!["hw.sensor_location"])
-        "Temperature at one sensor of a card.";
-    CARD_TEMPERATURE_LIMIT: Gauge("hw.temperature.limit", "Cel", card!["hw.sensor_location", "hw.limit_type"])
-        "Temperature at which a card slows down or shuts down.";
-    CARD_VOLTAGE: Gauge("hw.voltage", "V", card!["hw.sensor_location"])
-        "Voltage of one rail of a card.";
-    CARD_CLOCK: Gauge("inferometer.gpu.clock", "Hz", card!["clock_domain"])
-        "Frequency of a card's compute units or memory.";
-    CARD_THROTTLED: Gauge("inferometer.gpu.throttled", "{status}", card!["reason"])
-        "Whether a card's clocks were held down at the last poll.";
-    CARD_PCIE: Gauge("inferometer.gpu.pcie.throughput", "By/s", card!["network.io.direction"])
-        "PCIe traffic of a card, in a sample of 20 ms.";
-    CARD_IO: Counter("hw.gpu.io", "By", card!["interconnect", "network.io.direction"])
-        "Payload that a card has moved over all its NVLinks.";
-    CARD_ERRORS: Counter("hw.errors", "{error}", card!["error.type"])
-        "Memory errors and Xid events of a card.";
-    CARD_XIDS: Counter("inferometer.gpu.xids", "{error}", card!["xid"])
-        "Xid events of a card, by their number.";
-    CARD_SM_ACTIVITY: Gauge("inferometer.gpu.sm.activity", "1", card!["gpu_instance"])
+    CARD_INFO: Gauge("inferometer.gpu.info", "{gpu}", hardware!["hw.vendor", "hw.model", "hw.driver_version", "pci_address"])
+        "Always 1, with a GPU's vendor, model, driver and PCI address as labels.";
+    CARD_UTILIZATION: Gauge("hw.gpu.utilization", "1", hardware!["hw.gpu.task"])
+        "Share of the driver's last sampling period in which a GPU ran any kernel.";
+    CARD_MEMORY_USAGE: Gauge("hw.gpu.memory.usage", "By", hardware![])
+        "Memory of a GPU that is in use.";
+    CARD_MEMORY_LIMIT: Gauge("hw.gpu.memory.limit", "By", hardware![])
+        "Size of a GPU's memory.";
+    CARD_MEMORY_ACTIVITY: Gauge("inferometer.gpu.memory.activity", "1", hardware![])
+        "Share of the driver's last sampling period in which a GPU's memory was read or written.";
+    CARD_POWER: Gauge("hw.power", "W", hardware![])
+        "Power that a GPU draws.";
+    CARD_POWER_LIMIT: Gauge("inferometer.gpu.power.limit", "W", hardware![])
+        "Power at which a GPU is capped.";
+    CARD_ENERGY: Counter("hw.energy", "J", hardware![])
+        "Energy that a GPU has used since its driver was loaded.";
+    CARD_TEMPERATURE: Gauge("hw.temperature", "Cel", hardware!["hw.sensor_location"])
+        "Temperature at one sensor of a GPU.";
+    CARD_TEMPERATURE_LIMIT: Gauge("hw.temperature.limit", "Cel", hardware!["hw.sensor_location", "hw.limit_type"])
+        "Temperature at which a GPU slows down or shuts down.";
+    CARD_VOLTAGE: Gauge("hw.voltage", "V", hardware!["hw.sensor_location"])
+        "Voltage of one rail of a GPU.";
+    CARD_CLOCK: Gauge("inferometer.gpu.clock", "Hz", hardware!["clock_domain"])
+        "Frequency of a GPU's compute units or memory.";
+    CARD_THROTTLED: Gauge("inferometer.gpu.throttled", "{status}", hardware!["reason"])
+        "Whether a GPU's clocks were held down at the last poll.";
+    CARD_PCIE: Gauge("inferometer.gpu.pcie.throughput", "By/s", hardware!["network.io.direction"])
+        "PCIe traffic of a GPU, in a sample of 20 ms.";
+    CARD_IO: Counter("hw.gpu.io", "By", hardware!["interconnect", "network.io.direction"])
+        "Payload that a GPU has moved over all its NVLinks.";
+    CARD_ERRORS: Counter("hw.errors", "{error}", hardware!["error.type"])
+        "Memory errors and Xid events of a GPU.";
+    CARD_XIDS: Counter("inferometer.gpu.xids", "{error}", hardware!["xid"])
+        "Xid events of a GPU, by their number.";
+    CARD_SM_ACTIVITY: Gauge("inferometer.gpu.sm.activity", "1", hardware!["gpu_instance"])
         "Share of multiprocessors that were busy between two polls.";
-    CARD_SM_OCCUPANCY: Gauge("inferometer.gpu.sm.occupancy", "1", card!["gpu_instance"])
+    CARD_SM_OCCUPANCY: Gauge("inferometer.gpu.sm.occupancy", "1", hardware!["gpu_instance"])
         "Achieved occupancy between two polls: resident warps as a share of the most that fit.";
-    CARD_TENSOR_ACTIVITY: Gauge("inferometer.gpu.tensor.activity", "1", card!["gpu_instance"])
+    CARD_TENSOR_ACTIVITY: Gauge("inferometer.gpu.tensor.activity", "1", hardware!["gpu_instance"])
         "Share of the time between two polls in which tensor cores worked.";
-    CARD_MEMORY_BANDWIDTH: Gauge("inferometer.gpu.memory.bandwidth.utilization", "1", card!["gpu_instance"])
+    CARD_MEMORY_BANDWIDTH: Gauge("inferometer.gpu.memory.bandwidth.utilization", "1", hardware!["gpu_instance"])
         "Share of the peak memory bandwidth that was used between two polls.";
-    MIG_ENABLED: Gauge("inferometer.gpu.mig.enabled", "{status}", card![])
-        "Whether a card is in MIG mode.";
-    MIG_INFO: Gauge("inferometer.gpu.mig.info", "{device}", card!["gpu_instance", "mig_uuid", "hw.model"])
-        "Always 1, for each MIG device of a card.";
-    MIG_MEMORY_USAGE: Gauge("inferometer.gpu.mig.memory.usage", "By", card!["gpu_instance"])
+    MIG_ENABLED: Gauge("inferometer.gpu.mig.enabled", "{status}", hardware![])
+        "Whether a GPU is in MIG mode.";
+    MIG_INFO: Gauge("inferometer.gpu.mig.info", "{device}", hardware!["gpu_instance", "mig_uuid", "hw.model"])
+        "Always 1, for each MIG device of a GPU.";
+    MIG_MEMORY_USAGE: Gauge("inferometer.gpu.mig.memory.usage", "By", hardware!["gpu_instance"])
         "Memory of a MIG instance that is in use.";
-    MIG_MEMORY_LIMIT: Gauge("inferometer.gpu.mig.memory.limit", "By", card!["gpu_instance"])
+    MIG_MEMORY_LIMIT: Gauge("inferometer.gpu.mig.memory.limit", "By", hardware!["gpu_instance"])
         "Size of a MIG instance's memory.";
 
     EXPORTER_BUILD: Gauge("inferometer.build_info", "{build}", &["version"])
@@ -288,7 +294,7 @@ catalogue! {
     SOURCE_DURATION: Gauge("inferometer.exporter.source.duration", "s", &["source"])
         "Time that the last poll of a source took.";
     EXPORTER_CARDS: Gauge("inferometer.exporter.cards", "{gpu}", &["source", "status"])
-        "Cards that a vendor's driver shows, with whether that driver is ok, absent or failed.";
+        "GPUs that a vendor's driver lists. The status says whether that driver is ok, absent or failed.";
     PROCESS_CPU: Counter("process.cpu", "s", &[])
         "User and system CPU time of the exporter.";
     PROCESS_MEMORY: Gauge("process.resident_memory", "By", &[])

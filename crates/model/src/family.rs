@@ -1,11 +1,12 @@
-//! A snapshot as metrics: the view that every scrape format and OTLP encode, so that they agree.
+//! Turns a snapshot into metrics and labels. Every scrape format and the OTLP push encode this one
+//! view, so they always agree.
 
 use std::{borrow::Cow, collections::HashMap, time::SystemTime};
 
 use crate::catalogue::{self, Metric};
 use crate::{
-    Counter, Device, Gauge, Histogram, HostCpu, Identity, Latency, Name, OpKey, Operation, Phase,
-    SchedulerCount, Service, ShapeField, Snapshot,
+    BreakdownCounter, Counter, Device, Gauge, Histogram, HostCpu, Identity, Latency, Name, OpKey,
+    Operation, Phase, SchedulerCount, Service, ShapeField, Snapshot,
 };
 
 /// All series of one metric.
@@ -45,9 +46,9 @@ impl Point<'_> {
 /// The value of one series, in its metric's unit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
-    /// A counter's or gauge's.
+    /// The value of a counter or a gauge.
     Number(f64),
-    /// A histogram's.
+    /// The buckets of a histogram.
     Histogram(&'a Histogram),
 }
 
@@ -155,6 +156,10 @@ fn service_points<'a>(service: &'a Service, add: &mut impl FnMut(&'static Metric
     for (key, row) in totals.gauges.rows() {
         let (metric, labels) = gauge_series(key);
         add(metric, labels, row.since, Value::Number(row.value));
+    }
+    for series in &service.breakdown {
+        let (metric, labels) = breakdown_series(&series.counter);
+        add(metric, labels, series.since, Value::Number(series.value));
     }
 }
 
@@ -269,6 +274,21 @@ fn counter_series(key: &Counter) -> Option<(&'static Metric, Values<'_>)> {
             HostCpu::Missed(event) => (&HOST_CPU_EVENTS_MISSED, vec![text(event.as_str())]),
         },
     })
+}
+
+fn breakdown_series(key: &BreakdownCounter) -> (&'static Metric, Values<'_>) {
+    use catalogue::*;
+    match key {
+        BreakdownCounter::OpTime(op, layer) => {
+            (&BREAKDOWN_OP, [op_labels(op), vec![text(layer)]].concat())
+        }
+        BreakdownCounter::Steps(layer, clock, gpu, phase) => {
+            let gpu = gpu.map(|gpu| gpu.to_string().into());
+            let labels = vec![gpu, text(clock.as_str()), text(phase.as_str()), text(layer)];
+            (&BREAKDOWN_STEPS, labels)
+        }
+        BreakdownCounter::StepTime(phase) => (&BREAKDOWN_STEP_TIME, vec![text(phase.as_str())]),
+    }
 }
 
 fn gauge_series(key: &Gauge) -> (&'static Metric, Values<'_>) {

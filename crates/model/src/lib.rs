@@ -70,7 +70,7 @@ pub use {
     name::printable,
     occupancy::{GpuProperties, Missing, Occupancy, Vendor},
     op::{OpTotals, Transfers},
-    snapshot::Reading,
+    snapshot::{BreakdownCounter, BreakdownSeries, Reading},
     step_mark::StepMark,
     totals::{Row, Table, Totals},
 };

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::SystemTime};
 
 use crate::catalogue::Metric;
-use crate::{Identity, Totals};
+use crate::{Clock, Gpu, Identity, OpKey, Phase, Totals};
 
 /// An immutable view of all series.
 #[derive(Clone, Debug)]
@@ -41,6 +41,9 @@ pub struct Service {
     /// What it has measured.
     #[doc(hidden)]
     pub totals: Arc<Totals>,
+    /// Time per step as counters, which an exporter derives from `totals`.
+    #[doc(hidden)]
+    pub breakdown: Vec<BreakdownSeries>,
 }
 
 impl Service {
@@ -51,8 +54,31 @@ impl Service {
             identity,
             since,
             totals: totals.into(),
+            breakdown: Vec::new(),
         }
     }
+}
+
+/// One series of a service's time per step.
+#[derive(Clone, Debug)]
+pub struct BreakdownSeries {
+    /// Its metric and labels.
+    pub counter: BreakdownCounter,
+    /// When it started from zero.
+    pub since: SystemTime,
+    /// The value, in the metric's unit.
+    pub value: f64,
+}
+
+/// The metric and labels of a [`BreakdownSeries`]. The text is the `layer` label.
+#[derive(Clone, Debug)]
+pub enum BreakdownCounter {
+    /// An op's time within steps.
+    OpTime(OpKey, &'static str),
+    /// The steps that such time is divided by. Without a GPU, they hold for work on any.
+    Steps(&'static str, Clock, Option<Gpu>, Phase),
+    /// The time of the steps that the host's ops are divided by.
+    StepTime(Phase),
 }
 
 /// The value of one counter or gauge that is kept outside any [`Totals`].
