@@ -20,11 +20,14 @@ mod report;
 mod run;
 mod running;
 mod serve;
+mod trace_files;
 mod vllm;
 
 use std::{io, process::ExitCode};
 
 use clap::Parser;
+
+pub use report::fuzzing;
 
 /// Token latency, op times and transfers of inference servers, for Prometheus and OpenTelemetry.
 #[derive(Parser)]

@@ -6,7 +6,6 @@ use inferometer_model::Identity;
 
 use super::running::{ExporterFlags, Failure};
 use crate::sources::replay::Playlist;
-use inferometer_traces as traces;
 
 const SERVICE: &str = "inferometer-replay";
 
@@ -27,7 +26,7 @@ pub(super) struct Replay {
 impl Replay {
     pub(super) fn run(self) -> Result<ExitCode, Failure> {
         let (mut playlist, mut periods) = (Playlist::new(), Vec::new());
-        traces::read(&self.files, |timeline| {
+        super::trace_files::read(&self.files, |timeline| {
             periods.push(playlist.add(&timeline))
         })?;
         if periods.iter().all(Option::is_none) {

@@ -1,8 +1,8 @@
 //! What recording every op and a scrape each second cost the demo, as a share of a token's time.
 //! Exits with 1 if the target is missed. It needs Linux.
 //!
-//! The cost is far below a token's own jitter, so it is worked out from its parts, and then held
-//! against tokens that take turns with recording on and off.
+//! The cost is far below a token's own jitter, so it is computed from its parts, and then
+//! checked against alternate tokens with recording on and off.
 
 #[path = "../src"]
 #[allow(dead_code, reason = "the demo's own source, of which this uses a part")]
@@ -102,7 +102,7 @@ fn spans_per_token(report: &Report) -> f64 {
         steps >= PAIRS as u64,
         "every token with recording on was counted"
     );
-    // The step and the token are two more.
+    // The step and the token are two more events.
     ops.chain(stages).sum::<u64>() as f64 / steps as f64 + 2.0
 }
 

@@ -19,7 +19,7 @@ const WEIGHTS: &str = "model.safetensors";
 pub enum Checkpoint<'a> {
     Download,
     Folder(&'a Path),
-    /// In the shape of the model in the folder, or else of the one that would be downloaded.
+    /// Random weights, in the shape of the model in the folder or else of the default model.
     Random(Option<&'a Path>),
 }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::blocking::Client;
 
-/// Limits a silence, not the download. A mirror may fetch the whole file before it answers.
+/// The longest wait for data, not for the whole download. A mirror may fetch the whole file before it answers.
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 

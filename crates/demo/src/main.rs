@@ -70,7 +70,7 @@ fn run(options: &Options) -> Result<()> {
     let ops = Ops::new(processor.clone(), slowdown.clone());
     let engine = checkpoint.load(ops.stalling_every(options.stall_every))?;
 
-    // Not caught until now, so that Ctrl-C ends a download at once.
+    // SIGINT is caught only from here on, so that Ctrl-C ends a download at once.
     signals.add_signal(SIGINT)?;
     signals.add_signal(SIGTERM)?;
     let mut controls = Controls {

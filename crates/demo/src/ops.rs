@@ -68,7 +68,7 @@ impl Ops {
         }
     }
 
-    /// The same with `lm_head`, which runs once a step, stalled in one of that many steps.
+    /// Makes `lm_head`, which runs once a step, stall in one of every `stall_every` steps.
     pub fn stalling_every(self, stall_every: Option<NonZeroUsize>) -> Self {
         Self {
             stall_every,

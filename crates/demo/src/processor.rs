@@ -81,7 +81,7 @@ impl Processor {
         self.time(op, Some(bytes), || tensor.to_device(device))
     }
 
-    /// Lets the last spans reach the totals.
+    /// Waits for the GPU, so that its last spans are counted.
     pub fn finish(&self) {
         #[cfg(feature = "cuda")]
         if let Some(stream) = &self.stream {

@@ -1,9 +1,9 @@
-//! What live capture, trace files and `doctor` must agree on about CUDA.
+//! Facts about CUDA and CUPTI that live capture, the trace readers and `doctor` share.
 
 use crate::{EventType, Memory};
 
-/// Whether this CUPTI API version is one of CUDA 12 or 13, whose records capture knows. Versions
-/// were counted one by one until CUDA 13, and since then spell the release.
+/// Whether this CUPTI API version belongs to CUDA 12 or 13, whose records capture can read.
+/// Versions were consecutive numbers until CUDA 13, and encode the release since then.
 pub fn is_known_cupti(version: u32) -> bool {
     matches!(version, 18..=99 | 130_000..=139_999)
 }
@@ -18,7 +18,7 @@ pub fn call_name(name: &str) -> &str {
 
 /// The type of a CUDA, HIP or HSA call, by its name.
 pub fn call_type(name: &str) -> EventType {
-    // On short names `contains` compares in full at every place, which is slow.
+    // On short names, `str::contains` does a full comparison at every offset, which is slow.
     let has_part = |part: &[u8]| {
         let mut windows = name.as_bytes().windows(part.len());
         windows.any(|window| window[0] == part[0] && window == part)

@@ -1,4 +1,4 @@
-//! What a source yields.
+//! The events that every source produces and that [`Totals`](crate::Totals) adds up.
 
 use std::time::Duration;
 
@@ -20,9 +20,9 @@ pub enum Event {
     Latency(Latency, Timing),
     /// Many durations, in the key's [`Latency::layout`]. An empty histogram creates the series.
     Latencies(Latency, Histogram),
-    /// A rise of a counter.
+    /// An increase of a counter.
     Count(Counter, u64),
-    /// A gauge's new level.
+    /// A gauge's new value.
     Level(Gauge, f64),
 }
 
@@ -79,7 +79,7 @@ pub struct Call {
     pub self_time: Option<Duration>,
     /// The bytes that it moved or set.
     pub bytes: Option<u64>,
-    /// The way that those bytes took.
+    /// The kind of memory and the peer GPU, for a copy.
     pub route: Route,
     /// Whether it ended in an error, where its result is known.
     pub failed: Option<bool>,
@@ -170,7 +170,7 @@ impl Launch {
         }
     }
 
-    /// The same with this much shared memory for each block.
+    /// Sets the bytes of shared memory for each block.
     pub fn with_shared_memory(self, bytes: u32) -> Self {
         Self {
             shared_memory_bytes: Some(bytes),
@@ -178,7 +178,7 @@ impl Launch {
         }
     }
 
-    /// The same with this many registers for each thread.
+    /// Sets the number of registers for each thread.
     pub fn with_registers(self, registers: u32) -> Self {
         Self {
             registers: Some(registers),

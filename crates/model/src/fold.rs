@@ -1,11 +1,11 @@
 //! Folds the ids, counters and shapes out of a name, so that every call of an op has one name.
 //!
-//! Known suffixes are cut off first. What varies in the rest becomes `*`, which leaves every other
-//! word its neighbours, so a second fold finds nothing.
+//! Known suffixes are cut off first. Each varying part of the rest is replaced by `*` and not
+//! removed, so no two words become neighbours and folding a second time changes nothing.
 
 use std::{borrow::Cow, ops::Range};
 
-/// Words that number their instances without end, as `request` does in `request_7`.
+/// A number after these words is unbounded, as in `request_7`, so it is folded.
 const COUNTED: &[&str] = &[
     "batch",
     "call",
@@ -35,7 +35,7 @@ const COUNTED: &[&str] = &[
     "user",
 ];
 
-/// Words whose number picks one of a few, as `layer` does in `layer 7`.
+/// A number after these words has few values, as in `layer 7`, so it is kept.
 const INDEXED: &[&str] = &[
     "block", "device", "dp", "expert", "gpu", "http", "layer", "level", "phase", "pp", "rank",
     "stage", "stream", "tp",
@@ -81,7 +81,7 @@ fn without_suffix(name: &str) -> &str {
     name
 }
 
-/// `ProfilerStep#12`.
+/// Removes the `#12` of `ProfilerStep#12`.
 fn without_ordinal(name: &str) -> &str {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
     match stem.strip_suffix('#') {
@@ -137,7 +137,7 @@ fn mask(name: &str) -> Cow<'_, str> {
     Cow::Owned(masked + &name[copied..])
 }
 
-/// The part that varies, if any does, and where to go on.
+/// The range to replace, if any, and the offset at which to continue.
 type Found = (Option<Range<usize>>, usize);
 
 /// The inside of `[32, 4096]` or `(8)`.
@@ -195,7 +195,7 @@ fn number_varies(before: &str, number: &str, after: &str) -> bool {
         || (is_field && !is_in(INDEXED, previous))
 }
 
-/// For a word that mixes letters and digits.
+/// Whether a word that mixes letters and digits is an id.
 fn is_id(before: &str, word: &str) -> bool {
     let is_counted = || is_in(COUNTED, previous_word(before));
     let is_address = |digits: &str| digits.len() >= 4 && is_hex(digits);
@@ -213,7 +213,7 @@ fn is_value(before: &str) -> bool {
     marks.iter().any(|mark| before.ends_with(mark))
 }
 
-/// The word that one separator joins to what follows `before`, or nothing.
+/// The last word of `before`, if exactly one separator follows it. Otherwise it is empty.
 fn previous_word(before: &str) -> &str {
     let Some(rest) = before.strip_suffix([' ', '_', '-', ':', '.', '/']) else {
         return "";
@@ -222,7 +222,7 @@ fn previous_word(before: &str) -> &str {
     &rest[stem.len()..]
 }
 
-/// Kernels are named `gemm_bf16bf16_f32`, which is hexadecimal by accident.
+/// Whether `word` is a run of float types such as `bf16bf16`, which only looks like a hex id.
 fn is_float_types(mut word: &str) -> bool {
     let types = ["bf16", "f16", "f32", "f64", "f8"];
     while let Some(rest) = types.iter().find_map(|name| word.strip_prefix(name)) {

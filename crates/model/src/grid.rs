@@ -1,4 +1,4 @@
-//! The fixed cells that durations are counted in.
+//! The fixed, fine buckets ("cells") in which every histogram counts durations.
 //!
 //! A grid's edges are the union of a base-2 exponential histogram's and a set of classic bounds,
 //! so one count gives both kinds of bucket exactly. Recorders send cell numbers: changing a grid
@@ -32,12 +32,12 @@ pub enum Layout {
     FirstToken,
     /// Whole requests.
     Request,
-    /// The lengths of prompts and replies. A second stands for a token.
+    /// The lengths of prompts and replies, with each token counted as one second.
     Length,
 }
 
 impl Layout {
-    /// The grid itself.
+    /// The cells of this layout.
     pub fn grid(self) -> &'static Grid {
         macro_rules! grid {
             ($scale:literal; $($unit:ident: $bounds:expr),+) => {{
@@ -96,10 +96,10 @@ impl Layout {
 const SLOT_BITS: u32 = 6;
 const SLOTS: usize = 64 << SLOT_BITS;
 
-/// A duration plus its shortcut has its cell's number above this many bits. The sum carries into
-/// the next cell just past an edge, so which side it is on costs no branch.
+/// Adding a duration to its entry in `Grid::shortcuts` gives its cell's number above this many
+/// bits. The sum carries exactly when the duration is past the cell's edge, so no branch is needed.
 const EDGE_BITS: u32 = 52;
-/// Far past the last cell.
+/// A shortcut that gives a number past the last cell, so that the caller searches for the cell.
 const NO_SHORTCUT: u64 = 1 << 63;
 
 /// The cells of one [`Layout`]. A cell holds the durations above the edge before it, up to and
@@ -107,7 +107,7 @@ const NO_SHORTCUT: u64 = 1 << 63;
 #[derive(Debug)]
 pub struct Grid {
     edges: Vec<u64>,
-    /// For each [`slot`] that reaches into at most two cells.
+    /// A lookup table by [`slot`]. A slot that spans more than two cells has [`NO_SHORTCUT`].
     shortcuts: [u64; SLOTS],
     /// The exponential bucket of each cell, by OpenTelemetry's numbering. Cell 0 holds zero alone.
     exponential: Vec<i16>,
@@ -184,8 +184,8 @@ impl Grid {
         Some(shortcut).filter(exists).or_else(search)
     }
 
-    /// The same from one load, for nearly all durations. For the rest, zero among them, it is a
-    /// number past the last cell. It means nothing above `i64::MAX`.
+    /// Finds the cell with one table lookup. For zero and a few other durations it returns a number
+    /// past the last cell, and above `i64::MAX` the result is meaningless.
     #[doc(hidden)]
     #[inline]
     pub fn shortcut(&self, nanos: u64) -> usize {

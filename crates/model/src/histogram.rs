@@ -1,4 +1,4 @@
-//! The one histogram of durations: counts on a [`Grid`], with an exact count and sum.
+//! The histogram that all durations use: counts on a [`Grid`], with an exact count and sum.
 
 use std::iter;
 use std::time::{Duration, SystemTime};
@@ -29,9 +29,9 @@ pub struct Exemplar {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Histogram {
     layout: Layout,
-    /// The cell of the first of `counts`.
+    /// The number of the cell that `counts[0]` belongs to.
     lowest: u16,
-    /// From the lowest cell that holds something to the highest.
+    /// One count for each cell, from the lowest that is not empty to the highest.
     counts: Vec<u64>,
     count: u64,
     /// A thousand concurrent requests would fill 64 bits of nanoseconds in seven months.
@@ -40,8 +40,8 @@ pub struct Histogram {
     max: u64,
     /// The newest exemplar of each classic bucket, sorted by bucket.
     exemplars: Vec<(usize, Exemplar)>,
-    /// A bit for each bucket that has one, which gives its place without a search.
-    exemplified: u64,
+    /// One bit for each bucket with an exemplar. Counting bits gives an exemplar's index.
+    has_exemplar: u64,
 }
 
 impl Histogram {
@@ -57,7 +57,7 @@ impl Histogram {
             min: u64::MAX,
             max: 0,
             exemplars: Vec::new(),
-            exemplified: 0,
+            has_exemplar: 0,
         }
     }
 
@@ -103,8 +103,8 @@ impl Histogram {
         .max(self.min);
     }
 
-    /// Where in `counts` a cell is. It is past the end for a cell on either side of them.
-    fn place(&self, cell: usize) -> usize {
+    /// The index of a cell in `counts`. It is out of bounds for a cell below or above them.
+    fn index_of(&self, cell: usize) -> usize {
         cell.wrapping_sub(self.lowest.into())
     }
 
@@ -113,10 +113,10 @@ impl Histogram {
         if count == 0 {
             return;
         }
-        if self.place(cell) >= self.counts.len() {
+        if self.index_of(cell) >= self.counts.len() {
             self.widen_to(cell);
         }
-        let at = self.place(cell);
+        let at = self.index_of(cell);
         self.counts[at] = self.counts[at].saturating_add(count);
         self.count = self.count.saturating_add(count);
     }
@@ -130,7 +130,7 @@ impl Histogram {
             self.counts.splice(..0, iter::repeat_n(0, below));
             self.lowest = cell as u16;
         } else {
-            self.counts.resize(self.place(cell) + 1, 0);
+            self.counts.resize(self.index_of(cell) + 1, 0);
         }
     }
 
@@ -141,7 +141,7 @@ impl Histogram {
         self.observe_from(None, total, count, SystemTime::UNIX_EPOCH)
     }
 
-    /// The same, and with a `trace` a share becomes the exemplar of its bucket.
+    /// Counts as above. With a `trace`, the observation also becomes its bucket's exemplar.
     #[inline(always)]
     pub(crate) fn observe_from(
         &mut self,
@@ -168,7 +168,7 @@ impl Histogram {
         true
     }
 
-    /// Makes `exemplar` that of its classic bucket.
+    /// Replaces the exemplar of the classic bucket that `exemplar` falls in.
     #[doc(hidden)]
     pub fn set_exemplar(&mut self, exemplar: Exemplar) {
         let grid = self.grid();
@@ -180,9 +180,9 @@ impl Histogram {
     #[inline]
     fn put_exemplar(&mut self, bucket: usize, exemplar: Exemplar) {
         let bit = 1 << bucket;
-        let at = (self.exemplified & (bit - 1)).count_ones() as usize;
-        if self.exemplified & bit == 0 {
-            self.exemplified |= bit;
+        let at = (self.has_exemplar & (bit - 1)).count_ones() as usize;
+        if self.has_exemplar & bit == 0 {
+            self.has_exemplar |= bit;
             self.exemplars.insert(at, (bucket, exemplar));
         } else {
             self.exemplars[at].1 = exemplar;
@@ -215,7 +215,7 @@ impl Histogram {
     pub fn since(&self, earlier: &Self) -> Self {
         let mut delta = Self::new(self.layout);
         for (cell, count) in self.cells() {
-            let before = earlier.counts.get(earlier.place(cell)).unwrap_or(&0);
+            let before = earlier.counts.get(earlier.index_of(cell)).unwrap_or(&0);
             delta.add(cell, count.saturating_sub(*before));
         }
         delta.sum = self.sum.saturating_sub(earlier.sum);
@@ -251,12 +251,12 @@ impl Histogram {
         self.count
     }
 
-    /// Their sum in nanoseconds.
+    /// The sum of the observations in nanoseconds.
     pub fn sum_nanos(&self) -> u128 {
         self.sum
     }
 
-    /// Their sum in seconds.
+    /// The sum of the observations in seconds.
     pub fn sum_seconds(&self) -> f64 {
         self.sum as f64 / 1e9
     }

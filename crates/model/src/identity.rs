@@ -1,4 +1,4 @@
-//! Who produced a measurement.
+//! The identity of the service that produced a measurement.
 
 use std::collections::BTreeMap;
 
@@ -30,8 +30,8 @@ impl Identity {
         "k8s.pod.name",
     ];
 
-    /// The identity that the values of `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES` give,
-    /// laid over this one. An entry of the latter without `=` is returned as the error.
+    /// Overrides attributes with the values of `OTEL_SERVICE_NAME` and `OTEL_RESOURCE_ATTRIBUTES`.
+    /// The error is an entry of the latter that has no `=`.
     #[doc(hidden)]
     pub fn with_otel_settings<'a>(
         mut self,
@@ -49,7 +49,7 @@ impl Identity {
         Ok(self.with_service(service_name.trim()))
     }
 
-    /// The same with one attribute set. An empty key or value changes nothing.
+    /// Sets one attribute. An empty key or value changes nothing.
     pub fn with(mut self, key: &str, value: &str) -> Self {
         if !key.is_empty() && !value.is_empty() {
             self.0.insert(key.into(), value.into());
@@ -57,29 +57,29 @@ impl Identity {
         self
     }
 
-    /// The same with `service.name` set.
+    /// Sets `service.name`.
     pub fn with_service(self, name: &str) -> Self {
         self.with(Self::SERVICE, name)
     }
 
-    /// The same with `service.version` set.
+    /// Sets `service.version`.
     pub fn with_version(self, version: &str) -> Self {
         self.with(Self::VERSION, version)
     }
 
-    /// The same with `gen_ai.request.model` set.
+    /// Sets `gen_ai.request.model`.
     pub fn with_model(self, model: &str) -> Self {
         self.with(Self::MODEL, model)
     }
 
-    /// The same with only the attributes whose key `keep` accepts.
+    /// Keeps only the attributes whose key `keep` accepts.
     #[doc(hidden)]
     pub fn only(mut self, keep: impl Fn(&str) -> bool) -> Self {
         self.0.retain(|key, _| keep(key));
         self
     }
 
-    /// The same with only the [`STANDARD`](Self::STANDARD) attributes: others may be private.
+    /// Keeps only the [`STANDARD`](Self::STANDARD) attributes, since others may be private.
     #[doc(hidden)]
     pub fn only_standard(self) -> Self {
         self.only(|key| Self::STANDARD.contains(&key))

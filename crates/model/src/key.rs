@@ -1,4 +1,4 @@
-//! What tells one series from another within a service.
+//! The keys that identify a service's series: a metric and its labels.
 
 use std::time::Duration;
 
@@ -46,7 +46,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// The operation of a request to vLLM, whose server starts each id with a mark of its route.
+    /// The operation of a request to vLLM, whose server prefixes each request id by its API route.
     pub fn of_vllm_request(id: &str) -> Option<&'static str> {
         match id.split_once(['-', '_'])?.0 {
             "chatcmpl" | "resp" => Some("chat"),
@@ -81,7 +81,7 @@ impl Latency {
     /// The error type of a request that was given up half-way, as by a client that hung up.
     pub const CANCELLED: &str = "cancelled";
 
-    /// What a histogram of lengths counts for so many tokens.
+    /// Histograms hold durations, so a length is counted as one second for each token.
     pub fn of_tokens(tokens: u64) -> Duration {
         Duration::from_secs(tokens)
     }
@@ -114,7 +114,7 @@ impl Latency {
     }
 }
 
-/// A series that only rises.
+/// The key of a counter.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Counter {
@@ -126,7 +126,7 @@ pub enum Counter {
     ShapedSteps(Phase),
     /// The sum of one field of their shapes.
     Shape(Phase, ShapeField),
-    /// The steps on which work of a type that is only sampled was timed.
+    /// For an event type that is timed on only some steps, the number of those steps.
     SampledSteps(EventType, Phase),
     /// What an engine's scheduler counts.
     Scheduler(SchedulerCount),
@@ -141,13 +141,13 @@ pub enum Counter {
     Freed(Name, Device),
     /// Nanoseconds in which a GPU did any of one process's work.
     BusyNanos(Device),
-    /// The steps of the processes that gave a GPU work. Zero says that they mark none.
+    /// The steps of the processes that used a GPU. It is zero if they do not record steps.
     GpuSteps(Device, Phase),
     /// The nanoseconds that those steps took.
     GpuStepNanos(Device, Phase),
-    /// Things that a recorder left out.
+    /// Events that a recorder dropped.
     Dropped(DropReason),
-    /// What a process got of the host's CPUs.
+    /// A process's use of the host's CPUs.
     HostCpu(HostCpu),
 }
 
@@ -163,13 +163,13 @@ pub enum HostCpu {
     Throttled,
     /// Time in which one thread used a whole core.
     Saturated,
-    /// What one of the CPU's own counters counted.
+    /// A hardware performance counter.
     Events(CpuEvent, CpuMode),
-    /// CPU time in which an event had no counter.
+    /// CPU time in which no hardware counter was counting this event.
     Missed(CpuEvent),
 }
 
-/// A series that holds a present level.
+/// The key of a gauge.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Gauge {

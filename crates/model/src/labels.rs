@@ -134,11 +134,11 @@ impl EventType {
 }
 
 label! {
-    /// The code that a CPU was running.
+    /// Whether a CPU ran user or kernel code.
     CpuMode as "CPU mode" {
-        /// The program's own.
+        /// The program's own code.
         User = "user",
-        /// The kernel's, on the program's behalf.
+        /// Kernel code, on the program's behalf.
         System = "system",
         /// Both, where they are not told apart.
         All = "all",
@@ -146,7 +146,7 @@ label! {
 }
 
 label! {
-    /// What one of a CPU's own counters counts.
+    /// An event that a CPU's hardware performance counters count.
     CpuEvent as "CPU event" {
         /// Clock cycles.
         Cycles = "cycles",
@@ -188,7 +188,7 @@ label! {
 }
 
 impl Phase {
-    /// The phase of a step in which so many sequences read their prompt, and so many generate.
+    /// The phase of a step, from its numbers of prefilling and decoding sequences.
     pub(crate) const fn of(prefilling: u32, decoding: u32) -> Self {
         match (prefilling, decoding) {
             (0, 0) => Self::None,
@@ -216,15 +216,15 @@ label! {
 label! {
     /// What an engine's scheduler counts.
     SchedulerCount as "scheduler's counter" {
-        /// Sequences that lost their KV cache to others.
+        /// Sequences that were preempted to free KV cache.
         Preemptions = "preemptions",
         /// Prompt tokens that were looked up in the prefix cache.
         PrefixCacheQueried = "prefix_cache_queried",
-        /// Those that were found.
+        /// Prompt tokens that were found in the prefix cache.
         PrefixCacheHit = "prefix_cache_hit",
-        /// Tokens that speculation proposed.
+        /// Draft tokens of speculative decoding.
         Drafted = "drafted",
-        /// Those that the model accepted.
+        /// Draft tokens that the model accepted.
         Accepted = "accepted",
     }
 }
@@ -254,7 +254,7 @@ label! {
 }
 
 label! {
-    /// The number of sequences in a step, coarsely, so that few series tell load from speed.
+    /// A range of batch sizes. It lets steps be compared at similar load with only a few series.
     BatchClass as "batch class" {
         /// The source does not tell.
         Unknown = "unknown",
@@ -323,15 +323,15 @@ label! {
         SlowStepRateLimit = "slow_step_rate_limit",
         /// The trace of a slow step that did not reach the exporter. The step is counted.
         SlowStepUnsent = "slow_step_unsent",
-        /// An engine plugin's hook on requests and tokens, which failed and is off.
+        /// An engine plugin's hook on requests and tokens failed, and was turned off.
         RequestHookFailed = "request_hook_failed",
-        /// The same of its hook on steps.
+        /// The plugin's hook on steps failed.
         StepHookFailed = "step_hook_failed",
-        /// The same of its hook on the queue, the caches and preemptions.
+        /// The plugin's hook on the queue, the caches and preemptions failed.
         SchedulerHookFailed = "scheduler_hook_failed",
-        /// The same of its hook on a worker's parts of a step.
+        /// The plugin's hook on a worker's parts of a step failed.
         WorkerHookFailed = "worker_hook_failed",
-        /// The same of its hook on the model's modules.
+        /// The plugin's hook on the model's modules failed.
         ModuleHookFailed = "module_hook_failed",
     }
 }
@@ -373,7 +373,7 @@ impl FromStr for Gpu {
 
 serde_as_text!(Gpu);
 
-/// A [`Gpu`] with its UUID where that is known, since every container calls its own card 0.
+/// A [`Gpu`] with its UUID where that is known, since every container calls its own GPU 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Device {

@@ -1,4 +1,4 @@
-//! What inferometer's recorder hands its users: labels, an [`Identity`], and a
+//! The data types that inferometer's crates share: labels, an [`Identity`], and a
 //! [`Snapshot`] with the [`Family`] of each metric in the [`catalogue`]. It does no I/O.
 //!
 //! ```

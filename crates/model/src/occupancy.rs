@@ -17,7 +17,7 @@ pub enum Vendor {
     Amd,
 }
 
-/// What a source tells of a GPU. An SM is a multiprocessor, or on AMD a compute unit.
+/// A GPU's properties, as far as a source reports them. An SM is a multiprocessor, or on AMD a compute unit.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GpuProperties {
@@ -57,11 +57,11 @@ pub struct Occupancy {
     pub ratio: f64,
     /// The blocks that fit.
     pub blocks_per_sm: u32,
-    /// What keeps one more block out. Of several, the first in [`Resource`].
+    /// The resource that runs out first. A tie goes to the earlier variant of [`Resource`].
     pub limited_by: Resource,
 }
 
-/// What an SM has a fixed amount of.
+/// A resource of an SM that can limit occupancy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -91,16 +91,16 @@ impl fmt::Display for Resource {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum Missing {
-    /// A property of the GPU or of the launch.
+    /// A property of the GPU or of the launch was not recorded.
     #[error("the recording does not give {0}")]
     Property(&'static str),
-    /// The rules by which AMD's GPUs allocate registers and memory.
+    /// We do not know how AMD's GPUs allocate registers and memory.
     #[error("occupancy is computed for NVIDIA GPUs only")]
     VendorRules,
-    /// The rules of this compute capability.
+    /// We do not know the allocation rules of this compute capability.
     #[error("the allocation rules of compute capability {0}.{1} are not known")]
     ArchitectureRules(u32, u32),
-    /// A launch that could have run.
+    /// The recorded launch needs more of a resource than the GPU has.
     #[error("the launch as recorded does not fit the GPU's {0}")]
     Fit(Resource),
 }
@@ -111,7 +111,7 @@ const WARP_SIZE: u64 = 32;
 const REGISTER_UNIT: u64 = 256;
 const MAX_REGISTERS_PER_THREAD: u64 = 256;
 
-/// What a compute capability fixes and profilers do not record.
+/// Limits that follow from the compute capability, and that profilers do not record.
 struct Architecture {
     max_blocks: u32,
     shared_memory_unit: u64,
@@ -164,7 +164,7 @@ impl GpuProperties {
         let capability = self
             .compute_capability
             .ok_or(Missing::Property("the GPU's compute capability"))?;
-        // AMD's RDNA cards have waves of 32 and claim 10.3, 11.0 or 12.0, as some of NVIDIA's do.
+        // AMD's RDNA GPUs have waves of 32 and claim 10.3, 11.0 or 12.0, as some of NVIDIA's do.
         if self.vendor.is_none() && (capability.0 >= 10 || self.warp_size.is_none()) {
             return Err(Missing::Property("the GPU's vendor"));
         }

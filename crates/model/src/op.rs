@@ -110,7 +110,7 @@ impl OpTotals {
         }
     }
 
-    /// Adds to the bytes of `route`. The durations are counted apart.
+    /// Adds to the bytes of `route`. It does not count their durations.
     pub fn add_transfers(&mut self, route: Route, transfers: &Transfers) {
         let has_room = self.transfers.len() < MAX_ROUTES || route == Route::default();
         match self.transfers.iter_mut().find(|(known, _)| *known == route) {

@@ -36,7 +36,7 @@ pub struct StepShape {
 }
 
 impl StepShape {
-    /// The same with `sequences` that compute `tokens` of their prompts, and had `context` before.
+    /// Sets the prefill: `sequences` compute `tokens` of their prompts, after `context` tokens.
     #[must_use]
     pub fn with_prefill(self, sequences: u32, tokens: u32, context: u32) -> Self {
         Self {
@@ -47,7 +47,7 @@ impl StepShape {
         }
     }
 
-    /// The same with `sequences` that generate, and hold `context` tokens together.
+    /// Sets the decode: `sequences` generate, and hold `context` tokens in total.
     #[must_use]
     pub fn with_decode(self, sequences: u32, context: u32) -> Self {
         Self {
@@ -57,7 +57,7 @@ impl StepShape {
         }
     }
 
-    /// The same for a speculative step, which computed `positions` and emitted `tokens`.
+    /// Marks a step of speculative decoding, which computed `positions` and emitted `tokens`.
     #[must_use]
     pub fn with_speculation(self, positions: u32, tokens: u32) -> Self {
         Self {
@@ -72,7 +72,7 @@ impl StepShape {
         Phase::of(self.prefill_sequences, self.decode_sequences)
     }
 
-    /// Its sequences of both kinds.
+    /// The number of prefilling and decoding sequences.
     pub fn batch_size(&self) -> u32 {
         self.prefill_sequences.saturating_add(self.decode_sequences)
     }

@@ -86,7 +86,7 @@ pub struct StepOp {
     pub clock: Clock,
     /// The phase that its series has.
     pub phase: Phase,
-    /// The way that its bytes took.
+    /// The kind of memory and the peer GPU, for a copy.
     pub route: Route,
     /// The time that no nested span accounts for. Only spans have it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -209,21 +209,21 @@ mod hex {
     }
 }
 
-/// A limit on how often slow steps are passed on. Its whole state is one number, the debt, which
-/// starts at zero and fits an atomic.
+/// A token bucket that limits how often slow steps are traced. Its state is one number, so that it
+/// fits an atomic: the time in nanoseconds at which the bucket is full again, initially zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Rate {
     /// How many may come at once.
     pub burst: u64,
-    /// The time in which room for one more comes back.
+    /// The time in which the bucket gains room for one more.
     pub interval: Duration,
 }
 
 impl Rate {
-    /// The debt after one more at `now`, or none if there is no room for it.
-    pub fn admit(self, debt: u64, now: Duration) -> Option<u64> {
+    /// The new state after admitting one more at `now`, or `None` if the limit is reached.
+    pub fn admit(self, full_at: u64, now: Duration) -> Option<u64> {
         let (now, interval) = (now.as_nanos() as u64, self.interval.as_nanos() as u64);
-        let debt = debt.max(now) + interval;
-        (debt - now <= self.burst * interval).then_some(debt)
+        let full_at = full_at.max(now) + interval;
+        (full_at - now <= self.burst * interval).then_some(full_at)
     }
 }

@@ -14,7 +14,7 @@ pub struct StepMark {
 impl StepMark {
     /// Reads a range's name as it was recorded, with or without a `domain:` before it.
     ///
-    /// A round in which an engine had no sequence to run is no step.
+    /// An iteration in which an engine had no sequence to run is not a step.
     ///
     /// ```
     /// use inferometer_model::{Phase, StepMark};
@@ -76,8 +76,8 @@ impl StepMark {
 
     /// `context_1(512)_generation_31(31)`, which may follow a count of tokens.
     fn vllm(text: &str) -> Option<Self> {
-        // Older releases count the requests that are new to the worker and those that it knows,
-        // and a known one may still be reading its prompt.
+        // Older releases count new and cached requests. That does not give the phase, since a
+        // cached request may still be in prefill.
         if let Some(rest) = text.strip_prefix("new_") {
             let (new, rest) = number(rest)?;
             let (known, _) = number(rest.strip_prefix("_cached_")?)?;

@@ -1,4 +1,4 @@
-//! The one aggregation: events in, a table of series out.
+//! Adds events up into tables of series. Every source is aggregated here.
 
 use std::{borrow::Borrow, hash::Hash, time::SystemTime};
 
@@ -144,7 +144,7 @@ impl Totals {
         self.len() == 0
     }
 
-    /// One event for each series, which together add these totals to others.
+    /// One event for each series. Recording them adds these totals to other totals.
     pub fn into_events(self) -> impl Iterator<Item = Event> {
         (self.latencies.into_events(Event::Latencies))
             .chain(self.counters.into_events(Event::Count))

@@ -2,11 +2,11 @@
 
 use inferometer_model::{EventType, Route};
 
-use super::recording::{Host, Interval, Recording, Role, Work};
+use super::recording::{GpuEvent, HostEvent, Interval, Recording, Role};
 
-pub(super) fn host(name: &str, role: Role, start: i64, end: i64) -> Host<'_> {
+pub(super) fn host(name: &str, role: Role, start: i64, end: i64) -> HostEvent<'_> {
     let time = Interval { start, end };
-    Host {
+    HostEvent {
         name,
         role,
         process: 1,
@@ -17,15 +17,15 @@ pub(super) fn host(name: &str, role: Role, start: i64, end: i64) -> Host<'_> {
     }
 }
 
-pub(super) fn launch(id: u64, at: i64) -> Host<'static> {
-    Host {
+pub(super) fn launch(id: u64, at: i64) -> HostEvent<'static> {
+    HostEvent {
         correlation: Some(id),
         ..host("launch", Role::Call(EventType::Api), at, at + 1)
     }
 }
 
-pub(super) fn kernel(name: &str, id: u64, start: i64, end: i64) -> Work<'_> {
-    Work {
+pub(super) fn kernel(name: &str, id: u64, start: i64, end: i64) -> GpuEvent<'_> {
+    GpuEvent {
         name,
         event_type: EventType::Kernel,
         gpu: 0,
@@ -38,7 +38,7 @@ pub(super) fn kernel(name: &str, id: u64, start: i64, end: i64) -> Work<'_> {
     }
 }
 
-pub(super) fn recording(host: &[Host], work: &[Work]) -> Recording {
+pub(super) fn recording(host: &[HostEvent], work: &[GpuEvent]) -> Recording {
     let mut recording = Recording::default();
     host.iter().for_each(|&event| recording.add_host(event));
     work.iter().for_each(|&event| recording.add_work(event));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use inferometer_model::printable;
 
-/// A cause, with the file or folder that it is about.
+/// Why a file or folder cannot be read. The message gives its path, the cause and what to do.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", printable(&format!("{}: {cause}", path.display())))]
 pub struct TraceError {
@@ -53,10 +53,10 @@ pub(super) enum Cause {
     Unknown,
     #[error("the folder holds no trace; {FORMATS}")]
     NoTraces,
-    /// A file in a known format that holds nothing to read. Says the cause and the way out.
+    /// The format is known, but has no events that we read. The message says what to give instead.
     #[error("{0}")]
     Unsupported(String),
-    /// A trace that is damaged or ambiguous. Says the cause and the way out.
+    /// The trace is damaged or ambiguous. The message gives the cause and what to do.
     #[error("{0}")]
     Invalid(String),
 }
@@ -69,8 +69,8 @@ impl Cause {
         }
     }
 
-    /// Whether the file is something other than a trace, so that a folder is whole without it.
-    pub(super) fn is_unrelated(&self) -> bool {
+    /// Whether the file may be skipped in a folder, as a damaged trace may not.
+    pub(super) fn is_not_a_trace(&self) -> bool {
         use Cause::*;
         matches!(
             self,

@@ -1,30 +1,22 @@
-//! Opens a file as the bytes that the profiler wrote, and tells its format from the first of them.
+//! Opens a file, unzips it, and keeps its first bytes at hand so that its format can be identified.
 
 use std::fs::File;
 use std::io::{self, Cursor, ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
-use indicatif::ProgressBar;
 
-use super::error::Cause;
+use crate::{error::Cause, progress::Progress};
 
 const HEAD_BYTES: u64 = 64 << 10;
 
 /// An open file, unzipped and without a byte-order mark. It is read once, so a pipe will do.
 pub(super) struct Input {
     bytes: Peeked,
+    pub(super) path: PathBuf,
     pub(super) is_gzipped: bool,
-}
-
-/// What a file's first bytes say it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Format {
-    Json,
-    Sqlite,
-    /// Anything else, which may be CSV.
-    Other,
+    pub(super) progress: Progress,
 }
 
 type Peeked = io::Chain<Cursor<Vec<u8>>, Box<dyn Read>>;
@@ -40,8 +32,8 @@ fn head(bytes: &Peeked) -> &[u8] {
 }
 
 impl Input {
-    pub(super) fn open(path: &Path, progress: &ProgressBar) -> Result<Self, Cause> {
-        let mut bytes = peek(progress.wrap_read(File::open(path)?))?;
+    pub(super) fn open(path: &Path, progress: &Progress) -> Result<Self, Cause> {
+        let mut bytes = peek(Counted(File::open(path)?, progress.clone()))?;
         let is_gzipped = head(&bytes).starts_with(b"\x1f\x8b");
         if is_gzipped {
             bytes = peek(Unzipped(MultiGzDecoder::new(bytes)))?;
@@ -50,9 +42,13 @@ impl Input {
             .utf8_passthru(true)
             .strip_bom(true)
             .build(bytes);
+        let bytes = peek(text)?;
+        refuse_unsupported(head(&bytes))?;
         Ok(Self {
-            bytes: peek(text)?,
+            bytes,
+            path: path.into(),
             is_gzipped,
+            progress: progress.clone(),
         })
     }
 
@@ -61,30 +57,31 @@ impl Input {
         head(&self.bytes)
     }
 
-    pub(super) fn format(&self) -> Result<Format, Cause> {
-        let head = self.head();
-        let starts = |magic: &[u8]| head.starts_with(magic);
-        match head.trim_ascii_start() {
-            [] => Err(Cause::Empty),
-            _ if starts(b"SQLite format 3\0") => Ok(Format::Sqlite),
-            _ if starts(b"NVIDIA Tegra Profiler Report") => Err(Cause::NsysRep),
-            _ if starts(b"PK\x03\x04") => Err(Cause::Archive("a zip archive")),
-            _ if starts(b"\x28\xb5\x2f\xfd") => Err(Cause::Archive("a zstd file")),
-            _ if starts(b"\xfd7zXZ") => Err(Cause::Archive("an xz file")),
-            _ if head.get(257..262) == Some(b"ustar") => Err(Cause::Archive("a tar archive")),
-            _ if is_perfetto(head) => Err(Cause::Perfetto),
-            [b'{', rest @ ..] if matches!(rest.trim_ascii_start(), [] | [b'"', ..]) => {
-                Ok(Format::Json)
-            }
-            [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [] | [b'{', ..]) => {
-                Ok(Format::Json)
-            }
-            _ => Ok(Format::Other),
+    /// Whether the file starts as a JSON object, or an array of objects, does.
+    pub(super) fn is_json(&self) -> bool {
+        match self.head().trim_ascii_start() {
+            [b'{', rest @ ..] => matches!(rest.trim_ascii_start(), [] | [b'"', ..]),
+            [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [] | [b'{', ..]),
+            _ => false,
         }
     }
 }
 
-/// Perfetto's files have no magic: they are a run of protobuf field 1, whose tag is a line feed.
+/// Names the formats that users are likely to try and that we cannot read.
+fn refuse_unsupported(head: &[u8]) -> Result<(), Cause> {
+    Err(match head {
+        _ if head.trim_ascii_start().is_empty() => Cause::Empty,
+        _ if head.starts_with(b"NVIDIA Tegra Profiler Report") => Cause::NsysRep,
+        _ if head.starts_with(b"PK\x03\x04") => Cause::Archive("a zip archive"),
+        _ if head.starts_with(b"\x28\xb5\x2f\xfd") => Cause::Archive("a zstd file"),
+        _ if head.starts_with(b"\xfd7zXZ") => Cause::Archive("an xz file"),
+        _ if head.get(257..262) == Some(b"ustar") => Cause::Archive("a tar archive"),
+        _ if is_perfetto(head) => Cause::Perfetto,
+        _ => return Ok(()),
+    })
+}
+
+/// Perfetto's files have no magic number. They repeat protobuf field 1, whose tag is a line feed.
 fn is_perfetto(head: &[u8]) -> bool {
     let after_packet = || {
         let mut rest = head.strip_prefix(b"\n")?;
@@ -101,7 +98,18 @@ impl Read for Input {
     }
 }
 
-/// Tells the faults of the gzip data from those of the disk.
+/// Counts the bytes read from a file as progress.
+struct Counted(File, Progress);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bytes = self.0.read(buffer)?;
+        self.1.advance(bytes as u64);
+        Ok(bytes)
+    }
+}
+
+/// Reports damaged gzip data as such, and not as a failure to read the disk.
 struct Unzipped(MultiGzDecoder<Peeked>);
 
 impl Read for Unzipped {

@@ -1,4 +1,4 @@
-//! What a reader fills: one run's events in the order of the file, a few dozen bytes each.
+//! The form that every format is read into: one run's events in file order, a few dozen bytes each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
@@ -6,20 +6,20 @@ use std::hash::Hash;
 use indexmap::{Equivalent, IndexSet};
 use inferometer_model::{Event, EventType, GpuProperties, Launch, Route, StepMark, fold};
 
-/// The most GPUs in a recording, and rows in its table of devices. Some work is done for each GPU
-/// and event, which this keeps in proportion to the file.
+/// The most GPUs in a recording. Some analysis takes time in proportion to GPUs × events, so
+/// without a limit a small, damaged file could take very long.
 pub(super) const MAX_GPUS: usize = 1024;
 
-/// Nanoseconds on the recording's own clock. Readers pass on an end before its start.
+/// Nanoseconds on the recording's own clock. An event that ends before it starts is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Interval {
-    pub start: i64,
-    pub end: i64,
+pub(crate) struct Interval {
+    pub(crate) start: i64,
+    pub(crate) end: i64,
 }
 
 /// How a host event relates to the others on its thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub(crate) enum Role {
     /// A range that the program marked, as with NVTX, ROCTx or `record_function`.
     Range,
     /// A range that may overlap others or end on another thread, and so has no self time.
@@ -32,52 +32,52 @@ pub enum Role {
 
 /// Something that a thread did.
 #[derive(Clone, Copy, Debug)]
-pub struct Host<'a> {
-    /// As the file has it. Ids are folded away here, and step marks are recognised.
-    pub name: &'a str,
-    pub role: Role,
-    pub process: u64,
-    pub thread: u64,
-    pub time: Interval,
+pub(crate) struct HostEvent<'a> {
+    /// The name in the file. [`Recording::add_host`] removes ids from it and recognises step marks.
+    pub(crate) name: &'a str,
+    pub(crate) role: Role,
+    pub(crate) process: u64,
+    pub(crate) thread: u64,
+    pub(crate) time: Interval,
     /// Shared, within the process, with the device work that it launched.
-    pub correlation: Option<u64>,
+    pub(crate) correlation: Option<u64>,
     /// None where the file holds no result.
-    pub failed: Option<bool>,
+    pub(crate) failed: Option<bool>,
 }
 
 /// A kernel, graph, copy or memset.
 #[derive(Clone, Copy, Debug)]
-pub struct Work<'a> {
-    /// As the file has it, mangled or not.
-    pub name: &'a str,
-    pub event_type: EventType,
-    pub gpu: u32,
+pub(crate) struct GpuEvent<'a> {
+    /// The name in the file, mangled or not.
+    pub(crate) name: &'a str,
+    pub(crate) event_type: EventType,
+    pub(crate) gpu: u32,
     /// The process that launched it, where the file says. Otherwise any process's call matches.
-    pub process: Option<u64>,
-    pub time: Interval,
-    pub correlation: Option<u64>,
-    pub bytes: Option<u64>,
-    pub route: Route,
-    pub launch: Option<Launch>,
+    pub(crate) process: Option<u64>,
+    pub(crate) time: Interval,
+    pub(crate) correlation: Option<u64>,
+    pub(crate) bytes: Option<u64>,
+    pub(crate) route: Route,
+    pub(crate) launch: Option<Launch>,
 }
 
 /// An allocation or a free.
 #[derive(Clone, Copy, Debug)]
-pub struct MemoryChange {
-    pub at: i64,
+pub(crate) struct MemoryChange {
+    pub(crate) at: i64,
     /// None for host memory.
-    pub gpu: Option<u32>,
+    pub(crate) gpu: Option<u32>,
     /// Negative for a free.
-    pub bytes: i64,
+    pub(crate) bytes: i64,
     /// The allocator's own total afterwards, which includes what came before the recording.
-    pub in_use: Option<u64>,
+    pub(crate) in_use: Option<u64>,
 }
 
 /// The sum of one hardware counter over a kernel's dispatches.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct CounterSum {
-    pub dispatches: u64,
-    pub sum: f64,
+pub(crate) struct CounterSum {
+    pub(crate) dispatches: u64,
+    pub(crate) sum: f64,
 }
 
 pub(super) type NameId = u32;
@@ -93,16 +93,16 @@ pub(super) struct HostRecord {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct WorkRecord {
+pub(super) struct GpuRecord {
     pub(super) time: Interval,
     pub(super) correlation: Option<u64>,
     pub(super) bytes: u64,
-    pub(super) shape: u32,
+    pub(super) kind: u32,
 }
 
-/// What many pieces of device work have in common.
+/// The fields that many GPU events share, which are stored once.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Shape {
+pub(super) struct WorkKind {
     pub(super) name: NameId,
     pub(super) event_type: EventType,
     pub(super) gpu: u32,
@@ -133,40 +133,34 @@ fn intern<T: Hash + Eq, Q: Hash + Equivalent<T> + ?Sized>(
 
 /// Events that share a clock and a set of correlation ids: one file, or one run's CSV files.
 #[derive(Default)]
-pub struct Recording {
-    pub gpus: BTreeMap<u32, GpuProperties>,
-    pub memory: Vec<MemoryChange>,
-    /// Events that need no analysis, such as a recorder's tokens, each with its end.
-    pub ready: Vec<(i64, Event)>,
-    /// When the first of those began.
-    pub ready_since: Option<i64>,
+pub(crate) struct Recording {
+    pub(crate) gpus: BTreeMap<u32, GpuProperties>,
+    pub(crate) memory: Vec<MemoryChange>,
+    /// Events that need no analysis, such as an event log's tokens, each with its end time.
+    pub(crate) precomputed: Vec<(i64, Event)>,
+    /// When the first precomputed event began.
+    pub(crate) precomputed_since: Option<i64>,
     /// What the file lacks, in sentences for the report.
-    pub notes: BTreeSet<String>,
+    pub(crate) notes: BTreeSet<String>,
     /// Events that were left out, by reason.
-    pub dropped: BTreeMap<&'static str, u64>,
+    pub(crate) dropped: BTreeMap<&'static str, u64>,
     /// By kernel, GPU and the counter's name.
     pub(super) counters: BTreeMap<(NameId, u32, NameId), CounterSum>,
     pub(super) names: Set<Box<str>>,
-    /// Each as its process and thread.
+    /// Process id and thread id.
     pub(super) threads: Set<(u64, u64)>,
     /// The GPUs that did work.
-    pub(super) working: BTreeSet<u32>,
-    pub(super) shapes: Set<Shape>,
+    pub(super) used_gpus: BTreeSet<u32>,
+    pub(super) kinds: Set<WorkKind>,
     pub(super) host: Vec<HostRecord>,
-    pub(super) work: Vec<WorkRecord>,
+    pub(super) work: Vec<GpuRecord>,
     pub(super) marks: Vec<MarkRecord>,
 }
 
 impl Recording {
-    pub fn add_host(&mut self, event: Host<'_>) {
-        let Host {
-            time,
-            correlation,
-            role,
-            failed,
-            ..
-        } = event;
-        if !self.admits(time) {
+    pub(crate) fn add_host(&mut self, event: HostEvent<'_>) {
+        let (time, role) = (event.time, event.role);
+        if !self.check_duration(time) {
             return;
         }
         let thread = intern(&mut self.threads, &(event.process, event.thread), |&key| {
@@ -185,72 +179,59 @@ impl Recording {
         let name = self.name(&fold(event.name));
         self.host.push(HostRecord {
             time,
-            correlation,
+            correlation: event.correlation,
             name,
             thread,
             role,
-            failed,
+            failed: event.failed,
         });
     }
 
-    pub fn add_work(&mut self, work: Work<'_>) {
-        let Work {
-            event_type,
-            gpu,
-            process,
-            time,
-            correlation,
-            bytes,
-            route,
-            launch,
-            ..
-        } = work;
-        if !self.admits(time) {
+    pub(crate) fn add_work(&mut self, work: GpuEvent<'_>) {
+        if !self.check_duration(work.time) {
             return;
         }
-        if self.working.len() == MAX_GPUS && !self.working.contains(&gpu) {
+        if self.used_gpus.len() == MAX_GPUS && !self.used_gpus.contains(&work.gpu) {
             return self.count_dropped("too_many_gpus");
         }
-        self.working.insert(gpu);
-        let (name, has_bytes) = (self.name(work.name), bytes.is_some());
-        let shape = Shape {
-            name,
-            event_type,
-            gpu,
-            process,
-            has_bytes,
-            route,
-            launch,
+        self.used_gpus.insert(work.gpu);
+        let kind = WorkKind {
+            name: self.name(work.name),
+            event_type: work.event_type,
+            gpu: work.gpu,
+            process: work.process,
+            has_bytes: work.bytes.is_some(),
+            route: work.route,
+            launch: work.launch,
         };
-        let shape = intern(&mut self.shapes, &shape, |&shape| shape);
-        self.work.push(WorkRecord {
-            time,
-            correlation,
-            bytes: bytes.unwrap_or_default(),
-            shape,
+        self.work.push(GpuRecord {
+            time: work.time,
+            correlation: work.correlation,
+            bytes: work.bytes.unwrap_or_default(),
+            kind: intern(&mut self.kinds, &kind, |&kind| kind),
         });
     }
 
     /// Replaces the geometry of the kernels for whose correlation id `launch_of` has one.
     pub(super) fn set_launches(&mut self, launch_of: impl Fn(u64) -> Option<Launch>) {
         for work in &mut self.work {
-            let shape = self.shapes[work.shape as usize];
+            let kind = self.kinds[work.kind as usize];
             let launch = work.correlation.and_then(&launch_of);
-            if launch.is_some() && shape.event_type == EventType::Kernel {
-                work.shape = intern(&mut self.shapes, &Shape { launch, ..shape }, |&shape| shape);
+            if launch.is_some() && kind.event_type == EventType::Kernel {
+                work.kind = intern(&mut self.kinds, &WorkKind { launch, ..kind }, |&kind| kind);
             }
         }
     }
 
     /// Adds a hardware counter's value for one dispatch of a kernel.
-    pub fn add_counter(&mut self, kernel: &str, gpu: u32, counter: &str, value: f64) {
+    pub(crate) fn add_counter(&mut self, kernel: &str, gpu: u32, counter: &str, value: f64) {
         let key = (self.name(kernel), gpu, self.name(counter));
         let total = self.counters.entry(key).or_default();
         total.dispatches += 1;
         total.sum += value;
     }
 
-    pub fn count_dropped(&mut self, reason: &'static str) {
+    pub(crate) fn count_dropped(&mut self, reason: &'static str) {
         *self.dropped.entry(reason).or_default() += 1;
     }
 
@@ -258,7 +239,7 @@ impl Recording {
         intern(&mut self.names, name, |name| name.into())
     }
 
-    fn admits(&mut self, time: Interval) -> bool {
+    fn check_duration(&mut self, time: Interval) -> bool {
         let longest = inferometer_model::MAX_DURATION.as_nanos() as i64;
         match time.end.saturating_sub(time.start) {
             ..0 => self.count_dropped("negative_duration"),
@@ -271,13 +252,13 @@ impl Recording {
 
 impl Role {
     /// The role of an NVTX or ROCTx range. PyTorch's `emit_nvtx` makes one of each op.
-    pub fn of_range(name: &str) -> Self {
+    pub(crate) fn of_range(name: &str) -> Self {
         let is_op = name.starts_with("aten::") || name.contains(", op_id = ");
         if is_op { Self::Op } else { Self::Range }
     }
 
     /// The role of a CUDA, HIP or HSA call, by its name.
-    pub fn of_call(name: &str) -> Self {
+    pub(crate) fn of_call(name: &str) -> Self {
         Self::Call(inferometer_model::cuda::call_type(name))
     }
 }

@@ -11,7 +11,7 @@ use super::{exporter, saved};
 use crate::cli::connect::{ConnectFlags, Server, is_address};
 use crate::cli::running::Failure;
 use crate::net::client::Shown;
-use inferometer_traces::{self as traces, summary::Summary};
+use inferometer_traces::Summary;
 
 const EXPORTER_PORT: u16 = 9464;
 
@@ -105,6 +105,6 @@ impl fmt::Display for Input<'_> {
 
 pub(super) fn summarise(paths: &[PathBuf], max_series: usize) -> Result<(Totals, Report), Failure> {
     let mut summary = Summary::new(max_series);
-    traces::read(paths, |timeline| summary.add(&timeline))?;
+    crate::cli::trace_files::read(paths, |timeline| summary.add(&timeline))?;
     Ok(summary.finish())
 }

@@ -1,8 +1,7 @@
 //! `inferometer report`: where the time went, in trace files or in a running exporter.
 
 pub(super) mod exporter;
-#[cfg(any(test, fuzzing))]
-mod fuzz;
+pub mod fuzzing;
 pub(super) mod input;
 mod pipe;
 mod saved;

@@ -1,4 +1,5 @@
-//! Plays recordings over and over. Nothing runs between polls: each poll works out what is due.
+//! Replays recordings in a loop as live traffic. Nothing runs between polls: each poll records the
+//! events that have come due since the last one.
 
 #[cfg(test)]
 mod tests;
@@ -11,35 +12,34 @@ use inferometer_model::{
 };
 
 use crate::store::{Source, SourceError, Store};
-use inferometer_traces::{Timeline, summary::Summary};
+use inferometer_traces::{Summary, Timeline};
 
-/// A recording is kept as the totals of its slices, so its size does not follow its events' number.
+/// A recording is kept as the totals of slices of time, so memory does not grow with its events.
 const SHORTEST_SLICE: Duration = Duration::from_millis(20);
 const MAX_SLICES: u32 = 500;
 
 /// One recording, ready to be repeated.
 struct Loop {
     period: Duration,
-    /// What ends in each slice, by the time from the recording's start to the slice's end.
+    /// Each slice's end, counted from the recording's start, and the events that end within it.
     slices: Vec<(Duration, Vec<Event>)>,
 }
 
 impl Loop {
     /// `None` if no time passes in the recording.
     fn new(timeline: &Timeline) -> Option<Self> {
-        let extent = timeline.extent().filter(|time| time.start < time.end)?;
-        let period = inferometer_traces::timeline::length(extent);
+        let period = timeline.duration().filter(|period| !period.is_zero())?;
         let slice = (period / MAX_SLICES).max(SHORTEST_SLICE).as_nanos() as u64;
 
         let mut slices = BTreeMap::<_, Totals>::new();
-        timeline.for_each(|placed| {
-            if !is_constant(&placed.event) {
-                let end = placed.end.abs_diff(extent.start).div_ceil(slice).max(1);
+        timeline.for_each_event(|end, event| {
+            if !is_constant(&event) {
+                let end = (end.as_nanos() as u64).div_ceil(slice).max(1);
                 let end = Duration::from_nanos(end.saturating_mul(slice)).min(period);
                 slices
                     .entry(end)
                     .or_default()
-                    .record(placed.event, SystemTime::UNIX_EPOCH);
+                    .record(event, SystemTime::UNIX_EPOCH);
             }
         });
         let slices = slices
@@ -56,7 +56,7 @@ impl Loop {
         let period = self.period.as_nanos();
         let plays =
             move |end: Duration, at: Duration| (at.as_nanos() + period - end.as_nanos()) / period;
-        // The slice that played last comes last, so that its levels stand.
+        // The most recent slice must come last, so that gauges end up with its values.
         let played = self
             .slices
             .partition_point(|(end, _)| end.as_nanos() <= to.as_nanos() % period);
@@ -68,7 +68,7 @@ impl Loop {
     }
 }
 
-/// Whether `event` is a level that holds for the whole replay.
+/// Whether `event` sets a gauge that keeps one value for the whole replay.
 fn is_constant(event: &Event) -> bool {
     matches!(
         event,
@@ -76,8 +76,9 @@ fn is_constant(event: &Event) -> bool {
     )
 }
 
-/// Every series at zero, since `rate()` misses the first rise of one that appears above it.
-fn opening(whole: Totals) -> Vec<Event> {
+/// Creates every series at zero, since `rate()` misses the first increase of a series that
+/// appears with a higher value.
+fn initial_events(whole: Totals) -> Vec<Event> {
     let (constants, mut rising): (Vec<_>, Vec<_>) = whole.into_events().partition(is_constant);
     // A store that runs out of series keeps those that came first.
     rising.sort_by_key(|event| match event {
@@ -87,7 +88,7 @@ fn opening(whole: Totals) -> Vec<Event> {
     rising.iter().filter_map(at_zero).chain(constants).collect()
 }
 
-/// A level has no zero: it is absent until it is measured.
+/// Returns `None` for a gauge, which stays absent until it is measured.
 fn at_zero(event: &Event) -> Option<Event> {
     match event {
         Event::Ops(key, totals) => {
@@ -120,7 +121,7 @@ fn repeated(event: &Event, times: u64) -> Event {
     }
 }
 
-/// Doubles and adds, so that a million rounds cost twenty steps. `times` is at least one.
+/// `one` × `times` by repeated doubling, so a million rounds take 20 steps. `times` is at least 1.
 fn multiple<T: Clone>(one: &T, times: u64, add: fn(&mut T, &T)) -> T {
     let mut sum = one.clone();
     for bit in (0..times.ilog2()).rev() {
@@ -161,7 +162,7 @@ impl Playlist {
         ReplaySource {
             identity,
             loops: self.loops,
-            opening: opening(self.summary.finish().0),
+            initial_events: initial_events(self.summary.finish().0),
             started: Instant::now(),
             since: SystemTime::now(),
             played: Duration::ZERO,
@@ -174,7 +175,7 @@ pub(crate) struct ReplaySource {
     identity: Identity,
     loops: Vec<Loop>,
     /// Empty after the first poll.
-    opening: Vec<Event>,
+    initial_events: Vec<Event>,
     started: Instant,
     /// The start time of every series.
     since: SystemTime,
@@ -188,7 +189,7 @@ impl ReplaySource {
             .loops
             .iter()
             .flat_map(|recording| recording.between(played, elapsed));
-        let events = mem::take(&mut self.opening).into_iter().chain(due);
+        let events = mem::take(&mut self.initial_events).into_iter().chain(due);
         store.record(&self.identity, events, self.since);
     }
 }

@@ -1,41 +1,48 @@
 use std::sync::Arc;
 
 use inferometer_analysis::report::Report;
-use inferometer_model::{EventType, Gpu, Route};
+use inferometer_model::Gpu;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
 
 use super::*;
 use crate::store::Limits;
-use inferometer_traces::recording::{Interval, MemoryChange, Recording, Work};
 
 const MS: i64 = 1_000_000;
 
+fn micros(nanos: i64) -> f64 {
+    nanos as f64 / 1e3
+}
+
+fn upload(&(start, end, bytes): &(i64, i64, u64)) -> Value {
+    json!({
+        "ph": "X", "cat": "gpu_memcpy", "name": "Memcpy HtoD",
+        "ts": micros(start), "dur": micros(end - start), "args": {"device": 0, "bytes": bytes},
+    })
+}
+
+/// Reads a PyTorch trace of these events.
+fn trace(events: impl Iterator<Item = Value>) -> Timeline {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let trace = json!({"traceEvents": Vec::from_iter(events)});
+    std::fs::write(&file, trace.to_string()).unwrap();
+    let mut timeline = None;
+    inferometer_traces::read(&[file.path().into()], |_| {}, |read| timeline = Some(read)).unwrap();
+    timeline.unwrap()
+}
+
 /// Uploads, each as its start, end and bytes.
-fn uploads(copies: &[(i64, i64, u64)]) -> Recording {
-    let mut recording = Recording::default();
-    for &(start, end, bytes) in copies {
-        recording.add_work(Work {
-            name: "upload",
-            event_type: EventType::H2d,
-            gpu: 0,
-            process: None,
-            time: Interval { start, end },
-            correlation: None,
-            bytes: Some(bytes),
-            route: Route::default(),
-            launch: None,
-        });
-    }
-    recording
+fn uploads(copies: &[(i64, i64, u64)]) -> Timeline {
+    trace(copies.iter().map(upload))
 }
 
 struct Player(ReplaySource, Store);
 
 impl Player {
-    fn new(recordings: impl IntoIterator<Item = Recording>) -> Self {
+    fn new(recordings: impl IntoIterator<Item = Timeline>) -> Self {
         let mut playlist = Playlist::new();
         for recording in recordings {
-            playlist.add(&Timeline::new(recording)).unwrap();
+            playlist.add(&recording).unwrap();
         }
         let store = Store::new(Limits {
             ttl: None,
@@ -89,9 +96,9 @@ fn each_recording_loops_at_its_own_length() {
 fn one_round_gives_the_totals_of_the_recording() {
     let copies =
         Vec::from_iter((1..300).map(|at| (at * at * MS / 7, at * (at + 3) * MS / 7, at as u64)));
-    let timeline = Timeline::new(uploads(&copies));
+    let timeline = uploads(&copies);
     let (mut whole, mut round) = (Totals::default(), Totals::default());
-    timeline.for_each(|placed| whole.record(placed.event, SystemTime::UNIX_EPOCH));
+    timeline.for_each_event(|_, event| whole.record(event, SystemTime::UNIX_EPOCH));
 
     let recording = Loop::new(&timeline).unwrap();
     let events = recording.between(Duration::ZERO, recording.period);
@@ -101,16 +108,11 @@ fn one_round_gives_the_totals_of_the_recording() {
 
 #[test]
 fn memory_in_use_follows_the_place_in_the_round_and_its_peak_never_falls() {
-    let mut recording = uploads(&[(0, 1000 * MS, 1)]);
-    let changes = [(100, 10), (500, 90), (900, -70)];
-    recording
-        .memory
-        .extend(changes.map(|(at, bytes)| MemoryChange {
-            at: at * MS,
-            gpu: Some(0),
-            bytes,
-            in_use: None,
-        }));
+    let changes = [(100, 10), (500, 90), (900, -70)].map(|(at, bytes)| {
+        let args = json!({"Device Id": 0, "Bytes": bytes});
+        json!({"ph": "i", "name": "[memory]", "ts": micros(at * MS), "args": args})
+    });
+    let recording = trace(changes.into_iter().chain([upload(&(0, 1000 * MS, 1))]));
     let mut player = Player::new([recording]);
     for (millis, in_use) in [
         (50, None),
@@ -129,7 +131,7 @@ fn memory_in_use_follows_the_place_in_the_round_and_its_peak_never_falls() {
 #[test]
 fn a_recording_in_which_no_time_passes_is_no_loop() {
     for copies in [&[][..], &[(5, 5, 1)]] {
-        assert!(Loop::new(&Timeline::new(uploads(copies))).is_none());
+        assert!(Loop::new(&uploads(copies)).is_none());
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn of(function: &Function<'_>) -> u32 {
 #[derive(Default)]
 struct Fingerprint {
     hasher: fnv::FnvHasher,
-    /// Each `T1` hashes an argument again, which many of them could make slow.
+    /// Each `T1` hashes a template argument again, so their number is limited to bound the time.
     substitutions: u32,
 }
 

@@ -1,4 +1,4 @@
-//! Gives GPU kernels short, readable names that stay apart.
+//! Gives GPU kernels short, readable names that are still distinct.
 
 mod fingerprint;
 mod syntax;
@@ -24,7 +24,7 @@ const WRAPPERS_BY_NAME: &[&str] = &["reduce_kernel", "index_put_kernel"];
 /// Entry points of CUTLASS and Composable Kernel, whose own names say nothing.
 const ENTRY_POINTS: &[&str] = &["Kernel", "Kernel2", "device_kernel", "kentry"];
 
-/// What stands between a wrapper and its functor.
+/// Templates that only adapt a functor to a wrapper, and are skipped in the search for its name.
 const ADAPTERS: &[&str] = &[
     "AUnaryFunctor",
     "Array",
@@ -118,7 +118,7 @@ pub fn is_communication(name: &str) -> bool {
 }
 
 fn demangle(symbol: &str) -> Option<String> {
-    /// A symbol refers back to its own parts, so a short one can expand without end.
+    /// Limits the demangler's output: back-references let a short symbol expand enormously.
     struct Bounded(String);
 
     impl fmt::Write for Bounded {

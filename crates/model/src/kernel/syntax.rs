@@ -24,7 +24,7 @@ pub(super) struct Function<'a> {
     /// The namespaces and classes before the name.
     pub(super) path: &'a [Node<'a>],
     pub(super) name: &'a str,
-    /// Those of the template.
+    /// The template arguments.
     pub(super) arguments: &'a [Vec<Node<'a>>],
     pub(super) parameters: &'a [Vec<Node<'a>>],
 }

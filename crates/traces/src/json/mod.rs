@@ -7,7 +7,6 @@ mod tests;
 
 use std::{io::Read, ops::Range};
 
-use indicatif::HumanBytes;
 use serde::Deserialize;
 
 use super::error::Cause;
@@ -16,7 +15,7 @@ pub(super) use scanner::Scanner;
 
 /// The longest value that is read in one piece, such as an event.
 const MAX_VALUE_BYTES: usize = 8 << 20;
-/// The deepest that a walk goes.
+/// The deepest nesting of objects and arrays that is accepted.
 const MAX_DEPTH: usize = 128;
 
 /// A place in a document. Each method consumes one value: [`Self::object`] and [`Self::array`] a
@@ -111,7 +110,7 @@ impl<'r> Stream<'r> {
         }
     }
 
-    /// Checks that the document is over, which also has gzip check its sum.
+    /// Checks that the document is over, which also makes gzip verify its checksum.
     pub(super) fn end(&mut self) -> Result<(), Cause> {
         match self.peek()? {
             None => Ok(()),
@@ -169,8 +168,8 @@ impl<'r> Stream<'r> {
         if self.buffer.len() - self.next <= self.max_value_bytes {
             return self.truncated();
         }
-        let limit = HumanBytes(self.max_value_bytes as u64);
-        self.invalid(format!("a single value is longer than {limit}"))
+        let limit = self.max_value_bytes;
+        self.invalid(format!("a single value is longer than {limit} bytes"))
     }
 
     fn list(

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 /// A value as it is written, without its quotes: releases differ in which numbers they quote.
 #[derive(Clone, Copy, Default)]
-pub struct Scalar<'a>(pub &'a [u8]);
+pub(crate) struct Scalar<'a>(pub &'a [u8]);
 
 impl<'a> Scalar<'a> {
     /// Backslashes that are not JSON's escapes, as in a Windows path, stay as they are.
-    pub fn text(self) -> Cow<'a, str> {
+    pub(crate) fn text(self) -> Cow<'a, str> {
         // Checking is several times as fast as converting.
         let text =
             str::from_utf8(self.0).map_or_else(|_| String::from_utf8_lossy(self.0), Cow::from);
@@ -20,7 +20,7 @@ impl<'a> Scalar<'a> {
 
     /// A whole number, which may have passed through a tool that writes `7` as `7.0`.
     #[inline]
-    pub fn integer<T: TryFrom<i64>>(self) -> Option<T> {
+    pub(crate) fn integer<T: TryFrom<i64>>(self) -> Option<T> {
         let (sign, text) = sign(self.0);
         let (digits @ [_, ..], [] | b".0") = leading_digits(text) else {
             return None;
@@ -29,7 +29,7 @@ impl<'a> Scalar<'a> {
     }
 
     /// Three whole numbers, as in `[128, 1, 1]`.
-    pub fn triple(self) -> Option<[u32; 3]> {
+    pub(crate) fn triple(self) -> Option<[u32; 3]> {
         let list = self.0.strip_prefix(b"[")?.strip_suffix(b"]")?;
         let mut numbers = list.splitn(3, |&byte| byte == b',');
         let mut next = || match numbers.next()?.trim_ascii() {
@@ -39,7 +39,7 @@ impl<'a> Scalar<'a> {
     }
 
     /// Microseconds as nanoseconds, with any further digits rounded.
-    pub fn nanos(self) -> Option<i64> {
+    pub(crate) fn nanos(self) -> Option<i64> {
         let (sign, text) = sign(self.0);
         let (whole, rest) = leading_digits(text);
         let (fraction, rest) = leading_digits(rest.strip_prefix(b".").unwrap_or(rest));

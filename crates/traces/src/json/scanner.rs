@@ -6,7 +6,7 @@
 use super::Scalar;
 
 /// A method that returns `None` leaves the scanner at the fault, or at the end of the text.
-pub struct Scanner<'a> {
+pub(crate) struct Scanner<'a> {
     pub(super) text: &'a [u8],
     pub(super) at: usize,
 }
@@ -14,7 +14,7 @@ pub struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     /// Calls `member` with each key, as it is written. It must consume the value.
     #[inline]
-    pub fn object(
+    pub(crate) fn object(
         &mut self,
         mut member: impl FnMut(&mut Self, &'a [u8]) -> Option<()>,
     ) -> Option<()> {
@@ -31,7 +31,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    pub fn value(&mut self) -> Option<Scalar<'a>> {
+    pub(crate) fn value(&mut self) -> Option<Scalar<'a>> {
         let text = match self.peek()? {
             b'"' => self.string(),
             b'[' | b'{' => self.nested(),
@@ -42,7 +42,7 @@ impl<'a> Scanner<'a> {
 
     /// The first byte of what comes next, after white space.
     #[inline(always)]
-    pub fn peek(&mut self) -> Option<u8> {
+    pub(crate) fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.get(self.at)? {
                 b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,

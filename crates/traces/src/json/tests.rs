@@ -168,8 +168,8 @@ fn values_are_read_up_to_the_limits_and_refused_past_them() {
     let number = |bytes| format!("[{}]", "1".repeat(bytes));
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     let cases = [
-        (string(SMALL), string(SMALL + 1), "longer than 48 B"),
-        (number(SMALL), number(SMALL * 4), "longer than 48 B"),
+        (string(SMALL), string(SMALL + 1), "longer than 48 bytes"),
+        (number(SMALL), number(SMALL * 4), "longer than 48 bytes"),
         (
             nested(MAX_DEPTH),
             nested(MAX_DEPTH + 1),

@@ -1,4 +1,4 @@
-//! What totals forget of device work: its full names, its geometries and what launched it.
+//! Details of GPU work that totals do not keep: full names, launch geometries and launching ops.
 
 use std::collections::{BTreeMap, HashMap};
 use std::{cmp::Reverse, ptr, time::Duration};
@@ -30,12 +30,12 @@ impl Sum {
     }
 }
 
-/// The device work of one recording. It is touched for every event, so names count by address.
+/// One recording's GPU events, grouped. Every event is looked up, so names are compared by address.
 #[derive(Default)]
-pub(super) struct Seen<'a>(HashMap<Kind, Alike<'a>, RandomState>);
+pub(super) struct WorkGroups<'a>(HashMap<GroupKey, Group<'a>, RandomState>);
 
 #[derive(PartialEq, Eq, Hash)]
-struct Kind {
+struct GroupKey {
     full_name: *const str,
     op_and_range: [Option<*const Name>; 2],
     labels: (EventType, Gpu, Phase),
@@ -44,20 +44,20 @@ struct Kind {
     route: Route,
 }
 
-struct Alike<'a> {
+struct Group<'a> {
     key: OpKey,
     origin: Origin<'a>,
     sum: Sum,
     largest_bytes: Option<u64>,
 }
 
-impl<'a> Seen<'a> {
+impl<'a> WorkGroups<'a> {
     pub(super) fn retain(&mut self, keep: impl Fn(&OpKey) -> bool) {
-        self.0.retain(|_, alike| keep(&alike.key));
+        self.0.retain(|_, group| keep(&group.key));
     }
 
     pub(super) fn add(&mut self, key: &OpKey, call: &Call, origin: Origin<'a>) {
-        let kind = Kind {
+        let kind = GroupKey {
             full_name: origin.full_name,
             op_and_range: [origin.op, origin.range].map(|name| name.map(ptr::from_ref)),
             labels: (key.event_type, key.device.gpu, key.phase),
@@ -65,27 +65,27 @@ impl<'a> Seen<'a> {
             launch: call.launch,
             route: call.route,
         };
-        let first = || Alike {
+        let first = || Group {
             key: key.clone(),
             origin,
             sum: Sum::default(),
             largest_bytes: None,
         };
-        let alike = self.0.entry(kind).or_insert_with(first);
-        alike.sum.add(Sum {
+        let group = self.0.entry(kind).or_insert_with(first);
+        group.sum.add(Sum {
             count: 1,
             self_time: call.self_time.unwrap_or_default(),
         });
-        alike.largest_bytes = alike.largest_bytes.max(call.bytes);
+        group.largest_bytes = group.largest_bytes.max(call.bytes);
     }
 }
 
-/// A launch with what follows from it on one model of GPU.
+/// A launch, with its warps and occupancy on one model of GPU.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Geometry {
     launch: Launch,
     warps: Option<u64>,
-    /// The bits of the ratio, and its limit.
+    /// The ratio as `f64::to_bits`, so that it can be ordered, and the resource that limits it.
     occupancy: Result<(u64, Resource), Missing>,
 }
 
@@ -128,14 +128,9 @@ pub(super) struct Details {
 }
 
 impl Details {
-    pub(super) fn add(&mut self, seen: Seen<'_>, gpus: &BTreeMap<u32, GpuProperties>) {
-        for (kind, alike) in seen.0 {
-            let Alike {
-                key,
-                origin,
-                sum,
-                largest_bytes,
-            } = alike;
+    pub(super) fn add(&mut self, groups: WorkGroups<'_>, gpus: &BTreeMap<u32, GpuProperties>) {
+        for (kind, group) in groups.0 {
+            let (key, origin, sum) = (group.key, group.origin, group.sum);
             let op = self.ops.entry(((&key).into(), key.phase)).or_default();
             if origin.full_name != &*key.name {
                 op.full_names
@@ -155,7 +150,7 @@ impl Details {
                     .or_default()
                     .add(sum);
             }
-            if let Some(bytes) = largest_bytes {
+            if let Some(bytes) = group.largest_bytes {
                 let largest = self
                     .largest_copies
                     .entry(((&key).into(), kind.route))
@@ -211,7 +206,7 @@ fn longest<K>(sums: BTreeMap<K, Sum>) -> impl Iterator<Item = (K, Sum)> {
     sums.into_iter()
 }
 
-/// Those past the limit become one, since the report adds these up over all ops.
+/// Origins past the limit are merged and not dropped, since the report sums origins over all ops.
 fn origins(sums: BTreeMap<[Option<Name>; 2], Sum>) -> Vec<OriginRow> {
     let mut sums = Vec::from_iter(longest(sums));
     if sums.len() > MAX_ORIGINS {

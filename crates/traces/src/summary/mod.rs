@@ -1,4 +1,4 @@
-//! Adds recordings up: into the same totals as live data, and a report that says more than they can.
+//! Adds recordings up into the same totals as live data, and into a report with further details.
 
 mod details;
 mod gpus;
@@ -13,11 +13,12 @@ use inferometer_analysis::report::{CounterRow, Report};
 use inferometer_model::{Clock, Event, EventType, Gpu, Name, Totals};
 
 use super::recording::CounterSum;
-use super::timeline::{Timeline, length};
-use details::{Details, Seen};
+use super::timeline::Timeline;
+use details::{Details, WorkGroups};
 use gpus::Gpus;
 use series::Series;
 
+/// The sum of any number of recordings.
 pub struct Summary {
     series: Series,
     details: Details,
@@ -50,23 +51,24 @@ impl Summary {
         }
     }
 
+    /// Adds one recording.
     pub fn add(&mut self, timeline: &Timeline) {
         let recording = &timeline.recording;
-        let mut seen = Seen::default();
-        timeline.for_each(|placed| {
-            if let (Event::Op(key, call), Some(origin)) = (&placed.event, placed.origin) {
-                seen.add(key, call, origin);
-                self.gpus.add_work(key, call, placed.end, placed.in_step);
+        let mut groups = WorkGroups::default();
+        timeline.for_each(|timed| {
+            if let (Event::Op(key, call), Some(origin)) = (&timed.event, timed.origin) {
+                groups.add(key, call, origin);
+                self.gpus.add_work(key, call, timed.end, timed.in_step);
                 self.without_launch += u64::from(!origin.has_launch);
                 self.without_geometry +=
                     u64::from(key.event_type == EventType::Kernel && call.launch.is_none());
             }
-            if self.series.record(placed.event, placed.in_step) {
-                seen.retain(|key| self.series.has(key));
+            if self.series.record(timed.event, timed.in_step) {
+                groups.retain(|key| self.series.has(key));
             }
         });
         self.series.end_recording();
-        self.details.add(seen, &recording.gpus);
+        self.details.add(groups, &recording.gpus);
         self.gpus.end_recording(timeline);
 
         for (&(kernel, gpu, counter), more) in &recording.counters {
@@ -80,7 +82,7 @@ impl Summary {
             total.sum += more.sum;
         }
         self.recordings += 1;
-        self.longest = self.longest.max(timeline.extent().map(length));
+        self.longest = self.longest.max(timeline.duration());
         self.notes.extend(recording.notes.iter().cloned());
         for (reason, count) in &recording.dropped {
             let total = self.dropped.entry(reason).or_default();
@@ -88,6 +90,7 @@ impl Summary {
         }
     }
 
+    /// Returns the totals, from which metrics are made, and the report.
     pub fn finish(mut self) -> (Totals, Report) {
         let (mut totals, in_steps) = self.series.finish(&mut self.notes);
         let mut report = Report::with_steps(&totals, &in_steps, self.longest);

@@ -6,30 +6,29 @@ use std::{cmp::Reverse, mem, time::UNIX_EPOCH};
 
 use inferometer_model::{Clock, Event, Gauge, Name, OpKey, Phase, Totals};
 
-/// While reading, this many series are held beyond the limit, so that late ops can earn a place.
+/// While reading, this many series are held beyond the limit, so that an op that first
+/// appears late in a file can still be kept.
 const SPARE: usize = 100_000;
 
+#[derive(Default)]
 pub(super) struct Series {
     max_series: usize,
     in_steps: Totals,
-    /// The calls outside steps, and everything that is no op.
+    /// The calls outside steps, and all events other than ops.
     others: Totals,
     /// The greatest level that any recording ended on.
     levels: BTreeMap<Gauge, f64>,
     has_folded: bool,
-    /// The series of ops that the last fold left. Overflow series keep their GPU, so may be many.
-    left: usize,
+    /// The number of op series after the last fold. It can exceed the limit, since each GPU has
+    /// overflow series of its own.
+    after_fold: usize,
 }
 
 impl Series {
     pub(super) fn new(max_series: usize) -> Self {
         Self {
             max_series,
-            in_steps: Totals::default(),
-            others: Totals::default(),
-            levels: BTreeMap::new(),
-            has_folded: false,
-            left: 0,
+            ..Self::default()
         }
     }
 
@@ -43,10 +42,15 @@ impl Series {
                 &mut self.others
             };
             totals.record(event, UNIX_EPOCH);
-            // An op may be on both sides.
-            if self.op_series() / 2 > self.max_series.max(self.left).saturating_add(SPARE / 2) {
+            // An op may have a series both in steps and outside them.
+            if self.op_series() / 2
+                > self
+                    .max_series
+                    .max(self.after_fold)
+                    .saturating_add(SPARE / 2)
+            {
                 self.keep_longest();
-                self.left = self.op_series();
+                self.after_fold = self.op_series();
                 return true;
             }
             return false;
@@ -63,7 +67,7 @@ impl Series {
         self.in_steps.ops.len() + self.others.ops.len()
     }
 
-    /// Ranks that share a GPU's index are seldom on one card, so their memory does not add up.
+    /// Ranks with the same GPU index are seldom on the same GPU, so gauges take the maximum.
     pub(super) fn end_recording(&mut self) {
         for (gauge, &level) in mem::take(&mut self.others.gauges).iter() {
             let greatest = self.levels.entry(gauge.clone()).or_insert(level);
@@ -119,7 +123,7 @@ impl Series {
         if times.len() <= self.max_series {
             return;
         }
-        // The clocks take turns, since the host's waits would push every kernel out.
+        // Host and GPU ops are ranked apart, or the host's long waits would push out every kernel.
         let mut times = Vec::from_iter(times);
         times.sort_by_key(|&(key, time)| (key.clock == Clock::Host, Reverse(time)));
         let by_clock = times.chunk_by(|(a, _), (b, _)| a.clock == b.clock);

@@ -7,11 +7,11 @@ use inferometer_model::{
 
 use super::*;
 use crate::builders::{host, kernel, launch, recording};
-use crate::recording::{Host, MemoryChange, Recording, Role, Work};
+use crate::recording::{GpuEvent, HostEvent, MemoryChange, Recording, Role};
 
-fn copy(memory: Memory, bytes: u64, start: i64, end: i64) -> Work<'static> {
+fn copy(memory: Memory, bytes: u64, start: i64, end: i64) -> GpuEvent<'static> {
     let route = Route::new(Some(memory), None);
-    Work {
+    GpuEvent {
         event_type: EventType::H2d,
         bytes: Some(bytes),
         route,
@@ -26,7 +26,7 @@ fn summarise(max_series: usize, all: impl IntoIterator<Item = Recording>) -> (To
     summary.finish()
 }
 
-fn report(host: &[Host], work: &[Work]) -> Report {
+fn report(host: &[HostEvent], work: &[GpuEvent]) -> Report {
     summarise(100, [recording(host, work)]).1
 }
 
@@ -48,7 +48,7 @@ fn compute_communication_copies_and_idle_time_fill_the_window_of_all_gpus() {
         kernel("ncclDevKernel_AllReduce", 0, 100, 140),
         kernel("gemm", 0, 130, 150),
         copy(Memory::Pinned, 8, 145, 155),
-        Work {
+        GpuEvent {
             gpu: 1,
             ..kernel("gemm", 0, 190, 200)
         },
@@ -123,15 +123,15 @@ fn a_gpu_counts_only_the_steps_of_the_rank_that_feeds_it() {
     let host = [
         step,
         launch(1, 5),
-        Host { process: 2, ..step },
-        Host {
+        HostEvent { process: 2, ..step },
+        HostEvent {
             process: 2,
             ..launch(2, 5)
         },
     ];
     let work = [
         kernel("gemm", 1, 10, 30),
-        Work {
+        GpuEvent {
             gpu: 1,
             ..kernel("gemm", 2, 10, 70)
         },
@@ -245,7 +245,7 @@ fn a_kernel_keeps_its_full_name_and_what_launched_it() {
 fn the_geometry_with_most_time_comes_first_and_sets_the_gauge() {
     let with = |registers, start, end| {
         let launch = Launch::new([10, 2, 1], [256, 1, 1]).with_shared_memory(0);
-        Work {
+        GpuEvent {
             launch: Some(launch.with_registers(registers)),
             ..kernel("gemm", 0, start, end)
         }
@@ -254,7 +254,7 @@ fn the_geometry_with_most_time_comes_first_and_sets_the_gauge() {
         with(32, 0, 10),
         with(128, 10, 60),
         with(32, 60, 70),
-        Work {
+        GpuEvent {
             gpu: 1,
             ..with(32, 0, 1)
         },
@@ -307,7 +307,7 @@ fn only_a_large_copy_from_pageable_memory_gets_a_remark_even_among_small_ones() 
 #[test]
 fn counters_errors_notes_and_drops_reach_the_table() {
     let rank = || {
-        let failed = Host {
+        let failed = HostEvent {
             failed: Some(true),
             ..host("hipMalloc", Role::Call(EventType::Alloc), 0, 5)
         };
@@ -330,7 +330,7 @@ fn counters_errors_notes_and_drops_reach_the_table() {
 
 #[test]
 fn work_on_gpus_past_the_limit_is_counted_as_left_out() {
-    let on = |gpu| Work {
+    let on = |gpu| GpuEvent {
         gpu,
         ..kernel("gemm", 0, 0, 10)
     };

@@ -9,33 +9,33 @@ use crate::recording::{Interval, MarkRecord};
 
 /// Times are in nanoseconds.
 #[derive(Default)]
-pub struct GpuTimes {
+pub(crate) struct GpuTimes {
     /// Between the first device work and the last, on any GPU.
-    pub idle: u64,
-    /// The sum of the squares of the stretches that make it up.
-    pub idle_squares: u128,
-    /// Of a GPU that communicated: the time that it did so with no compute beside it.
-    pub exposed_communication: Option<u64>,
-    pub steps: BTreeMap<Phase, StepTimes>,
+    pub(crate) idle: u64,
+    /// The sum of the squared lengths of the idle gaps, from which `explain` estimates noise.
+    pub(crate) idle_squares: u128,
+    /// The time in which communication ran and no compute did. `None` if the GPU never communicated.
+    pub(crate) exposed_communication: Option<u64>,
+    pub(crate) steps: BTreeMap<Phase, StepTimes>,
 }
 
-/// The steps of the processes that feed a GPU.
+/// Totals over the steps of the processes that launched work on a GPU.
 #[derive(Clone, Copy, Default)]
-pub struct StepTimes {
-    pub count: u64,
-    pub busy: u64,
-    pub idle: u64,
-    pub idle_squares: u128,
-    pub prompt_tokens: u64,
+pub(crate) struct StepTimes {
+    pub(crate) count: u64,
+    pub(crate) busy: u64,
+    pub(crate) idle: u64,
+    pub(crate) idle_squares: u128,
+    pub(crate) prompt_tokens: u64,
 }
 
 /// The moments that some intervals cover, sorted and disjoint.
 #[derive(Default)]
-struct Union(Vec<Interval>);
+pub(super) struct IntervalSet(pub(super) Vec<Interval>);
 
-impl Union {
-    /// `time` starts no earlier than those before it.
-    fn add(&mut self, time: Interval) {
+impl IntervalSet {
+    /// Intervals must be added in the order of their starts.
+    pub(super) fn add(&mut self, time: Interval) {
         match self.0.last_mut() {
             Some(last) if time.start <= last.end => last.end = last.end.max(time.end),
             _ => self.0.push(time),
@@ -84,14 +84,14 @@ impl Union {
 
 #[derive(Default)]
 struct Activity {
-    busy: Union,
-    compute: Union,
-    communication: Union,
+    busy: IntervalSet,
+    compute: IntervalSet,
+    communication: IntervalSet,
 }
 
 impl Timeline {
     /// The times of each GPU that did any work.
-    pub fn gpu_times(&self) -> BTreeMap<u32, GpuTimes> {
+    pub(crate) fn gpu_times(&self) -> BTreeMap<u32, GpuTimes> {
         let work = &self.recording.work;
         let last = work.iter().map(|work| work.time.end).max();
         let window = Interval {
@@ -117,14 +117,14 @@ impl Timeline {
         let mut gpus = BTreeMap::<_, Activity>::new();
         let mut communicates = vec![None; recording.names.len()];
         for work in &recording.work {
-            let shape = &recording.shapes[work.shape as usize];
-            let gpu = gpus.entry(shape.gpu).or_default();
+            let kind = &recording.kinds[work.kind as usize];
+            let gpu = gpus.entry(kind.gpu).or_default();
             gpu.busy.add(work.time);
             let mut communicates = || {
-                let known = &mut communicates[shape.name as usize];
-                *known.get_or_insert_with(|| is_communication(self.label(shape.name)))
+                let known = &mut communicates[kind.name as usize];
+                *known.get_or_insert_with(|| is_communication(self.label(kind.name)))
             };
-            match shape.event_type {
+            match kind.event_type {
                 EventType::Kernel if communicates() => gpu.communication.add(work.time),
                 EventType::Kernel | EventType::Graph => gpu.compute.add(work.time),
                 _ => {}
@@ -137,15 +137,15 @@ impl Timeline {
     fn users(&self) -> BTreeMap<u32, BTreeSet<u64>> {
         let recording = &self.recording;
         let mut gpus = BTreeMap::<_, BTreeSet<_>>::new();
-        let mut has_process = vec![false; recording.shapes.len()];
+        let mut has_process = vec![false; recording.kinds.len()];
         for work in &recording.work {
-            let shape = &recording.shapes[work.shape as usize];
-            if !has_process[work.shape as usize]
-                && let Some(call) = self.launch_of(work, shape.process)
+            let kind = &recording.kinds[work.kind as usize];
+            if !has_process[work.kind as usize]
+                && let Some(call) = self.launch_of(work, kind.process)
             {
-                has_process[work.shape as usize] = true;
+                has_process[work.kind as usize] = true;
                 let (process, _) = recording.threads[recording.host[call].thread as usize];
-                gpus.entry(shape.gpu).or_default().insert(process);
+                gpus.entry(kind.gpu).or_default().insert(process);
             }
         }
         gpus
@@ -187,7 +187,7 @@ impl Timeline {
             Vec::from_iter(feeding.map(|step| (step.mark.phase, step.time, step.prompt_tokens)));
         steps.sort_by_key(|&(phase, time, _)| (phase, time.start));
         let times = |steps: &[(Phase, Interval, u32)]| {
-            let mut open = Union::default();
+            let mut open = IntervalSet::default();
             steps.iter().for_each(|&(_, time, _)| open.add(time));
             let busy = open.overlap(&gpu.busy);
             (

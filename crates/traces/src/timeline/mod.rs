@@ -1,4 +1,4 @@
-//! Puts a recording in order and works out what no single event says: self time, busy time, and
+//! Puts a recording in order and computes what depends on several events: self time, busy time, and
 //! the step and range that launched each piece of device work. The result is the model's events.
 
 mod gpus;
@@ -15,39 +15,39 @@ use inferometer_model::{
     Phase, kernel_name,
 };
 
-use super::recording::{Interval, NameId, Recording, Role, WorkRecord};
+use super::recording::{GpuRecord, Interval, NameId, Recording, Role};
 use nesting::Nested;
 use steps::Steps;
 
-/// An event, with what a report can say of it beyond its labels.
-pub struct Placed<'a> {
-    pub event: Event,
+/// An event with its place in the timeline.
+pub(crate) struct TimedEvent<'a> {
+    pub(crate) event: Event,
     /// When it ended, on the recording's clock.
-    pub end: i64,
+    pub(crate) end: i64,
     /// Whether it ran in a step or was launched from one. A step may have the phase `none`.
-    pub in_step: bool,
-    /// Of device work alone.
-    pub origin: Option<Origin<'a>>,
+    pub(crate) in_step: bool,
+    /// Only work on a GPU has one.
+    pub(crate) origin: Option<Origin<'a>>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Origin<'a> {
+pub(crate) struct Origin<'a> {
     /// The name as the file has it.
-    pub full_name: &'a str,
+    pub(crate) full_name: &'a str,
     /// The innermost framework op around the launch.
-    pub op: Option<&'a Name>,
+    pub(crate) op: Option<&'a Name>,
     /// The innermost marked range around the launch.
-    pub range: Option<&'a Name>,
+    pub(crate) range: Option<&'a Name>,
     /// Whether the file has the call that launched it.
-    pub has_launch: bool,
+    pub(crate) has_launch: bool,
 }
 
-/// A recording, sorted and analysed.
+/// One recording, such as a trace file or one run of rocprofv3, sorted and analysed.
 pub struct Timeline {
-    pub recording: Recording,
+    pub(crate) recording: Recording,
     /// The `op` label of each name.
     labels: Vec<Name>,
-    /// For each host record.
+    /// One entry for each host record, in the same order.
     nested: Vec<Nested>,
     steps: Steps,
     /// The host records that have a correlation id, sorted by it and then by process.
@@ -55,8 +55,8 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(mut recording: Recording) -> Self {
-        // Of two events with the same times, the wider role is the outer, whatever the file's order.
+    pub(crate) fn new(mut recording: Recording) -> Self {
+        // When times are equal, a range encloses an op and an op a call, whatever the file's order.
         let depth = |role| match role {
             Role::Range | Role::Detached => 0,
             Role::Op => 1,
@@ -78,11 +78,11 @@ impl Timeline {
 
         let mut labels: Vec<Name> = recording.names.iter().map(|name| Name::new(name)).collect();
         let kernels = recording
-            .shapes
+            .kinds
             .iter()
-            .filter(|shape| shape.event_type == EventType::Kernel);
+            .filter(|kind| kind.event_type == EventType::Kernel);
         let kernels = kernels
-            .map(|shape| shape.name)
+            .map(|kind| kind.name)
             .chain(recording.counters.keys().map(|key| key.0));
         for name in std::collections::BTreeSet::from_iter(kernels) {
             labels[name as usize] = kernel_name(&recording.names[name as usize]);
@@ -106,24 +106,29 @@ impl Timeline {
         }
     }
 
+    /// The time from the first event's start to the last event's end, or `None` without events.
+    pub fn duration(&self) -> Option<Duration> {
+        self.extent().map(length)
+    }
+
+    /// Visits every event with the time from the recording's start to the event's end. Events come
+    /// kind by kind, and not in order of time.
+    pub fn for_each_event(&self, mut visit: impl FnMut(Duration, Event)) {
+        let start = self.extent().map_or(0, |extent| extent.start);
+        self.for_each(|TimedEvent { event, end, .. }| {
+            visit(length(Interval { start, end }), event)
+        });
+    }
+
     /// From the first start to the last end.
-    pub fn extent(&self) -> Option<Interval> {
-        let Recording {
-            host,
-            work,
-            marks,
-            memory,
-            ready,
-            ..
-        } = &self.recording;
-        let moments = memory
-            .iter()
-            .map(|change| change.at)
-            .chain(self.recording.ready_since)
-            .chain(ready.iter().map(|&(at, _)| at));
-        let times = (host.iter().map(|host| host.time))
-            .chain(work.iter().map(|work| work.time))
-            .chain(marks.iter().map(|mark| mark.time))
+    pub(crate) fn extent(&self) -> Option<Interval> {
+        let recording = &self.recording;
+        let moments = (recording.memory.iter().map(|change| change.at))
+            .chain(recording.precomputed_since)
+            .chain(recording.precomputed.iter().map(|&(at, _)| at));
+        let times = (recording.host.iter().map(|host| host.time))
+            .chain(recording.work.iter().map(|work| work.time))
+            .chain(recording.marks.iter().map(|mark| mark.time))
             .chain(moments.map(|at| Interval { start: at, end: at }));
         times.reduce(|all, next| Interval {
             start: all.start.min(next.start),
@@ -131,14 +136,14 @@ impl Timeline {
         })
     }
 
-    pub fn label(&self, name: NameId) -> &Name {
+    pub(crate) fn label(&self, name: NameId) -> &Name {
         &self.labels[name as usize]
     }
 
     /// Yields every event, kind by kind.
-    pub fn for_each<'a>(&'a self, mut visit: impl FnMut(Placed<'a>)) {
+    pub(crate) fn for_each<'a>(&'a self, mut visit: impl FnMut(TimedEvent<'a>)) {
         let mut plain = |end, event| {
-            visit(Placed {
+            visit(TimedEvent {
                 event,
                 end,
                 in_step: false,
@@ -158,7 +163,7 @@ impl Timeline {
         }
         self.gpu_step_events(&mut plain);
         self.recording
-            .ready
+            .precomputed
             .iter()
             .for_each(|(end, event)| plain(*end, event.clone()));
         self.memory_events(plain);
@@ -166,7 +171,7 @@ impl Timeline {
         self.device_events(&mut visit);
     }
 
-    fn host_events<'a>(&self, visit: &mut impl FnMut(Placed<'a>)) {
+    fn host_events<'a>(&self, visit: &mut impl FnMut(TimedEvent<'a>)) {
         for (host, nested) in self.recording.host.iter().zip(&self.nested) {
             let event_type = if let Role::Call(of) = host.role {
                 of
@@ -181,7 +186,7 @@ impl Timeline {
                 (host.role != Role::Detached).then(|| Duration::from_nanos(nested.self_nanos));
             call.failed = host.failed;
             let (end, in_step) = (host.time.end, phase.is_some());
-            visit(Placed {
+            visit(TimedEvent {
                 event: Event::Op(key, call),
                 end,
                 in_step,
@@ -191,11 +196,11 @@ impl Timeline {
     }
 
     /// An overlap is the self time of the work that began first, so self times sum to busy time.
-    fn device_events<'a>(&'a self, visit: &mut impl FnMut(Placed<'a>)) {
+    fn device_events<'a>(&'a self, visit: &mut impl FnMut(TimedEvent<'a>)) {
         let mut busy_until = BTreeMap::new();
         for work in &self.recording.work {
-            let shape = &self.recording.shapes[work.shape as usize];
-            let until: &mut i64 = busy_until.entry(shape.gpu).or_insert(i64::MIN);
+            let kind = &self.recording.kinds[work.kind as usize];
+            let until: &mut i64 = busy_until.entry(kind.gpu).or_insert(i64::MIN);
             let own = work
                 .time
                 .end
@@ -203,36 +208,36 @@ impl Timeline {
                 .max(0) as u64;
             *until = work.time.end.max(*until);
 
-            let launch = self.launch_of(work, shape.process);
+            let launch = self.launch_of(work, kind.process);
             let phase: Option<Phase> = launch.and_then(|at| {
                 let call = &self.recording.host[at];
                 self.steps.phase_at(call.thread, call.time.start)
             });
             let around = launch.map(|at| self.nested[at]).unwrap_or_default();
             let origin = Origin {
-                full_name: &self.recording.names[shape.name as usize],
+                full_name: &self.recording.names[kind.name as usize],
                 op: around.op.map(|name| self.label(name)),
                 range: around.range.map(|name| self.label(name)),
                 has_launch: launch.is_some(),
             };
 
-            let gpu = Gpu::Index(shape.gpu);
-            let mut key = OpKey::new(self.label(shape.name).clone(), shape.event_type, gpu);
+            let gpu = Gpu::Index(kind.gpu);
+            let mut key = OpKey::new(self.label(kind.name).clone(), kind.event_type, gpu);
             (key.clock, key.phase) = (Clock::Device, phase.unwrap_or_default());
             let mut call = Call::new(length(work.time));
             call.self_time = Some(Duration::from_nanos(own));
-            call.bytes = shape.has_bytes.then_some(work.bytes);
-            (call.route, call.launch) = (shape.route, shape.launch);
+            call.bytes = kind.has_bytes.then_some(work.bytes);
+            (call.route, call.launch) = (kind.route, kind.launch);
 
             let (end, in_step) = (work.time.end, phase.is_some());
-            visit(Placed {
+            visit(TimedEvent {
                 event: Event::Op(key, call),
                 end,
                 in_step,
                 origin: Some(origin),
             });
             let busy = Event::Count(Counter::BusyNanos(gpu.into()), own);
-            visit(Placed {
+            visit(TimedEvent {
                 event: busy,
                 end,
                 in_step,
@@ -242,7 +247,7 @@ impl Timeline {
     }
 
     /// The index of the host record that launched `work`.
-    fn launch_of(&self, work: &WorkRecord, process: Option<u64>) -> Option<usize> {
+    fn launch_of(&self, work: &GpuRecord, process: Option<u64>) -> Option<usize> {
         let Recording { host, threads, .. } = &self.recording;
         // Each process counts its own ids.
         let key = |call: u32| {
@@ -294,6 +299,6 @@ impl Timeline {
     }
 }
 
-pub fn length(time: Interval) -> Duration {
+pub(crate) fn length(time: Interval) -> Duration {
     Duration::from_nanos(time.end.abs_diff(time.start))
 }

@@ -1,4 +1,4 @@
-//! How a thread's events lie within one another.
+//! Computes each host event's self time, and the op and range that enclose it.
 
 use crate::recording::{HostRecord, NameId, Role};
 

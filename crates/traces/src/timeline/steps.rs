@@ -4,15 +4,16 @@ use std::{cmp::Reverse, collections::HashMap};
 
 use inferometer_model::Phase;
 
-use crate::recording::{Interval, MarkRecord};
+use super::gpus::IntervalSet;
+use crate::recording::MarkRecord;
 
 pub(super) struct Steps {
     /// Sorted by thread and time.
     steps: Vec<MarkRecord>,
     /// The process of each thread.
     processes: Vec<u64>,
-    /// By process, the times that its steps without a phase cover, sorted and merged.
-    unphased: HashMap<u64, Vec<Interval>>,
+    /// By process, the times that its steps without a phase cover.
+    unphased: HashMap<u64, IntervalSet>,
 }
 
 impl Steps {
@@ -27,24 +28,12 @@ impl Steps {
             .collect();
         let processes: Vec<u64> = threads.into_iter().map(|&(process, _)| process).collect();
 
-        let mut unphased = HashMap::<_, Vec<_>>::new();
-        for step in steps.iter().filter(|step| step.mark.phase == Phase::None) {
-            unphased
-                .entry(processes[step.thread as usize])
-                .or_default()
-                .push(step.time);
-        }
-        for times in unphased.values_mut() {
-            times.sort_by_key(|time| time.start);
-            times.dedup_by(|next, kept| {
-                let overlaps = next.start <= kept.end;
-                kept.end = if overlaps {
-                    kept.end.max(next.end)
-                } else {
-                    kept.end
-                };
-                overlaps
-            });
+        let mut by_start = Vec::from_iter(steps.iter().filter(|s| s.mark.phase == Phase::None));
+        by_start.sort_by_key(|step| step.time.start);
+        let mut unphased = HashMap::<_, IntervalSet>::new();
+        for step in by_start {
+            let process = processes[step.thread as usize];
+            unphased.entry(process).or_default().add(step.time);
         }
         Self {
             steps,
@@ -57,8 +46,8 @@ impl Steps {
         &self.steps
     }
 
-    /// The phase of the step that `thread` was in, if any. A step without a phase takes in its
-    /// whole process, as PyTorch's takes in the thread that runs the backward pass.
+    /// The phase of the step that `thread` was in, if any. A step without a phase covers all threads
+    /// of its process, since PyTorch runs a step's backward pass on another thread.
     pub(super) fn phase_at(&self, thread: u32, at: i64) -> Option<Phase> {
         let begun = self
             .steps
@@ -67,15 +56,15 @@ impl Steps {
             .last()
             .filter(|step| step.thread == thread && at < step.time.end);
         own.map(|step| step.mark.phase).or_else(|| {
-            let times = self.unphased.get(&self.processes[thread as usize])?;
+            let times = &self.unphased.get(&self.processes[thread as usize])?.0;
             let begun = times.partition_point(|time| time.start <= at);
             (at < times[..begun].last()?.end).then_some(Phase::None)
         })
     }
 }
 
-/// Marks that lie one within the other are one step, as long as the outermost, and with what the
-/// innermost tells. A mark that holds several side by side is no step itself.
+/// Nested marks become one step, with the times of the outermost and the phase and batch size of
+/// the innermost that has them. A mark that contains several steps is not a step itself.
 fn merge_nested(marks: &[MarkRecord]) -> Vec<MarkRecord> {
     // Each open mark, with the number of steps that were complete when it began.
     let mut open: Vec<(MarkRecord, usize)> = Vec::new();

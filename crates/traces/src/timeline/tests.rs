@@ -6,15 +6,15 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::builders::{host, kernel, launch, recording};
-use crate::recording::{Host, MemoryChange, Work};
+use crate::recording::{GpuEvent, HostEvent, MemoryChange};
 
-fn timeline(host: &[Host], work: &[Work]) -> Timeline {
+fn timeline(host: &[HostEvent], work: &[GpuEvent]) -> Timeline {
     Timeline::new(recording(host, work))
 }
 
 fn report(timeline: &Timeline) -> Report {
     let mut totals = Totals::default();
-    timeline.for_each(|placed| totals.record(placed.event, UNIX_EPOCH));
+    timeline.for_each(|timed| totals.record(timed.event, UNIX_EPOCH));
     Report::new(&totals, None)
 }
 
@@ -25,12 +25,12 @@ fn nanos(seconds: f64) -> i64 {
 /// Each kernel's name, phase, whether it is in a step, and the op and range that launched it.
 fn kernels(timeline: &Timeline) -> Vec<String> {
     let mut kernels = Vec::new();
-    timeline.for_each(|placed| {
-        if let (Event::Op(key, _), Some(origin)) = (&placed.event, placed.origin) {
+    timeline.for_each(|timed| {
+        if let (Event::Op(key, _), Some(origin)) = (&timed.event, timed.origin) {
             let [op, range] = [origin.op, origin.range].map(|name| name.map_or("-", |name| name));
             kernels.push(format!(
                 "{} {} {} {op} {range}",
-                key.name, key.phase, placed.in_step
+                key.name, key.phase, timed.in_step
             ));
         }
     });
@@ -46,7 +46,7 @@ fn device_work_belongs_to_the_step_and_range_that_launched_it() {
         host("step[EXTEND bs=2]", Role::Range, 0, 100),
         host("step[DECODE bs=32]", Role::Range, 100, 200),
         launch(2, 100),
-        Host {
+        HostEvent {
             thread: 2,
             ..launch(3, 150)
         },
@@ -73,16 +73,16 @@ fn each_process_has_its_own_correlation_ids() {
     let host = [
         host("first", Role::Range, 0, 10),
         launch(1, 5),
-        Host {
+        HostEvent {
             process: 2,
             ..host("second", Role::Range, 0, 10)
         },
-        Host {
+        HostEvent {
             process: 2,
             ..launch(1, 6)
         },
     ];
-    let work = [Work {
+    let work = [GpuEvent {
         process: Some(2),
         ..kernel("k", 1, 20, 30)
     }];
@@ -93,11 +93,11 @@ fn each_process_has_its_own_correlation_ids() {
 fn a_step_without_a_phase_takes_in_the_other_threads_of_its_process() {
     let host = [
         host("ProfilerStep#3", Role::Range, 0, 100),
-        Host {
+        HostEvent {
             thread: 2,
             ..launch(1, 50)
         },
-        Host {
+        HostEvent {
             thread: 2,
             ..launch(2, 150)
         },
@@ -202,11 +202,11 @@ proptest! {
 
 #[test]
 fn a_launch_is_found_however_many_calls_of_other_processes_share_its_id() {
-    let in_process = |process, event| Host { process, ..event };
+    let in_process = |process, event| HostEvent { process, ..event };
     let mut calls = Vec::from_iter((0..5).map(|at| in_process(1, launch(7, 2 * at))));
     calls.push(in_process(2, host("attention", Role::Range, 10, 50)));
     calls.push(in_process(2, launch(7, 20)));
-    let work = [2, 3].map(|process| Work {
+    let work = [2, 3].map(|process| GpuEvent {
         process: Some(process),
         ..kernel("gemm", 7, 60, 70)
     });
