@@ -8,10 +8,11 @@ use prometheus::core::Collector;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Cause, Error};
-use crate::exporter::Outputs;
-use crate::net;
-use crate::outputs::scrape::StoreCollector;
-use crate::store::{RecorderSource, Store};
+use crate::exporter::Tasks;
+use crate::net::Listener;
+use crate::outputs::{self, page::Intake, scrape::StoreCollector};
+use crate::sources::local_recorder::{RecorderSource, slow_steps};
+use crate::store::Store;
 
 /// Turns the recorder on and serves what it records at `http://{address}/metrics`. It also pushes
 /// over OTLP if the `OTEL_EXPORTER_OTLP_*` variables name an endpoint.
@@ -22,7 +23,10 @@ use crate::store::{RecorderSource, Store};
 /// If `address` cannot be bound or an `OTEL_*` variable is malformed.
 pub fn embed(address: impl ToString) -> Result<Exporter, Error> {
     let address = address.to_string();
-    let (attached, address) = Attached::start(move |outputs| outputs.listen(&address))?;
+    let (attached, address) = Attached::start(move |tasks| {
+        tasks.intake = Intake::embedded();
+        Ok(tasks.serve_metrics(Listener::bind(&address).map_err(Cause::Listen)?))
+    })?;
     Ok(Exporter { attached, address })
 }
 
@@ -75,7 +79,7 @@ impl Attached {
     /// A router that serves `/metrics`, `/metrics/report` for `inferometer report`, `/slow-steps`,
     /// and the live page at `/metrics/live`.
     pub fn router<S>(&self) -> Router<S> {
-        net::attached_routes(Arc::clone(&self.store))
+        outputs::attached_routes(Arc::clone(&self.store))
     }
 
     /// A collector for a `prometheus` registry. That crate has only classic buckets, and no
@@ -88,11 +92,11 @@ impl Attached {
     pub fn shutdown(self) {}
 
     fn start<T: Send + 'static>(
-        listen: impl FnOnce(&mut Outputs) -> Result<T, Error> + Send + 'static,
+        listen: impl FnOnce(&mut Tasks) -> Result<T, Error> + Send + 'static,
     ) -> Result<(Self, T), Error> {
-        let store = Arc::new(Store::default());
+        let (tasks, stop) = (Tasks::default(), CancellationToken::new());
+        let store = Arc::clone(&tasks.store);
         store.add_source(RecorderSource::new(SystemTime::now()));
-        let (outputs, stop) = (Outputs::new(Arc::clone(&store)), CancellationToken::new());
 
         let (report, started) = mpsc::channel();
         let stopped = stop.clone();
@@ -100,7 +104,7 @@ impl Attached {
             .name("inferometer".into())
             .spawn(move || {
                 let succeed = |bound| drop(report.send(Ok(bound)));
-                if let Err(error) = run(outputs, listen, succeed, &stopped) {
+                if let Err(error) = run(tasks, listen, succeed, &stopped) {
                     report.send(Err(error)).ok();
                 }
             })
@@ -120,8 +124,8 @@ impl Attached {
 /// The exporter's thread. The runtime begins and ends here, because tokio forbids dropping one
 /// inside another, where the caller may be.
 fn run<T>(
-    mut outputs: Outputs,
-    listen: impl FnOnce(&mut Outputs) -> Result<T, Error>,
+    mut tasks: Tasks,
+    listen: impl FnOnce(&mut Tasks) -> Result<T, Error>,
     started: impl FnOnce(T),
     stop: &CancellationToken,
 ) -> Result<(), Error> {
@@ -131,12 +135,12 @@ fn run<T>(
         .build()
         .map_err(Cause::System)?;
     let result = runtime.block_on(async {
-        let bound = listen(&mut outputs)?;
-        outputs.push()?;
-        outputs.watch_recorder();
+        let bound = listen(&mut tasks)?;
+        tasks.push(|_| true)?;
+        (tasks.sources).spawn(|stop| slow_steps::poll(Arc::clone(&tasks.store), stop));
         started(bound);
         stop.cancelled().await;
-        outputs.shut_down().await;
+        tasks.shut_down().await;
         Ok(())
     });
     // A name look-up that hangs must not keep the application from exiting.

@@ -15,20 +15,12 @@ impl From<Cause> for Error {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {
-    #[error("cannot listen on {0:?}: {1}; {way_out}", way_out = way_to_listen(.1))]
-    Listen(String, io::Error),
+    #[error(transparent)]
+    Listen(crate::net::BindError),
     #[error("OTEL_RESOURCE_ATTRIBUTES: {0:?} has no `=`; write the list as key=value,key=value")]
     ResourceAttributes(String),
     #[error(transparent)]
     Push(crate::outputs::push::SettingError),
     #[error("cannot start the exporter: {0}")]
     System(io::Error),
-}
-
-fn way_to_listen(error: &io::Error) -> &'static str {
-    match error.kind() {
-        io::ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
-        io::ErrorKind::PermissionDenied => "choose a port above 1023",
-        _ => "give an address of this machine as HOST:PORT, such as 127.0.0.1:9464",
-    }
 }

@@ -1,4 +1,4 @@
-//! An exporter put together: a store, its push and its port, running until told to stop.
+//! The tasks that make up a running exporter, and the order in which they stop.
 
 use std::{env, net::SocketAddr, sync::Arc};
 
@@ -7,29 +7,31 @@ use reqwest::Url;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Cause, Error};
-use crate::net::{self, Intake, Limits, Listener};
+use crate::error::Cause;
+use crate::net::{Limits, Listener};
 use crate::outputs::push::{Pusher, TracePusher};
+use crate::outputs::{self, page::Intake};
 use crate::store::Store;
-use crate::store::slow_steps;
 
-/// The tasks that serve and push one store. They run on the runtime that starts them.
-pub(crate) struct Outputs {
-    store: Arc<Store>,
-    /// What the live page tells senders.
+/// The tasks that fill, serve and push one store. They run on the runtime that starts them.
+#[derive(Default)]
+pub(crate) struct Tasks {
+    pub(crate) store: Arc<Store>,
+    /// The ports that accept data, for the live page to show.
     pub(crate) intake: Intake,
-    feeds: Tasks,
-    tasks: Tasks,
+    pub(crate) sources: TaskGroup,
+    pub(crate) outputs: TaskGroup,
 }
 
 #[derive(Default)]
-struct Tasks {
+pub(crate) struct TaskGroup {
     running: JoinSet<()>,
     stop: CancellationToken,
 }
 
-impl Tasks {
-    fn spawn<T>(&mut self, task: impl FnOnce(CancellationToken) -> T)
+impl TaskGroup {
+    /// Starts a task, which must end soon after its token is cancelled.
+    pub(crate) fn spawn<T>(&mut self, task: impl FnOnce(CancellationToken) -> T)
     where
         T: Future<Output = ()> + Send + 'static,
     {
@@ -42,85 +44,43 @@ impl Tasks {
     }
 }
 
-impl Outputs {
-    pub(crate) fn new(store: Arc<Store>) -> Self {
-        Self {
-            store,
-            intake: Intake::default(),
-            feeds: Tasks::default(),
-            tasks: Tasks::default(),
-        }
-    }
-
-    /// Starts a task that fills the store. At shutdown it is told to stop, and ends, before the
-    /// last push.
-    pub(crate) fn feed<T>(&mut self, task: impl FnOnce(CancellationToken) -> T)
-    where
-        T: Future<Output = ()> + Send + 'static,
-    {
-        self.feeds.spawn(task);
-    }
-
-    /// Serves `/metrics` and the other routes on `address`, and returns the address that it got.
-    pub(crate) fn listen(&mut self, address: &str) -> Result<SocketAddr, Error> {
-        self.intake = Intake::embedded();
-        Ok(self.serve_metrics(Listener::bind(address)?))
-    }
-
+impl Tasks {
+    /// Serves `/metrics` and the other routes, and returns their address.
     pub(crate) fn serve_metrics(&mut self, listener: Listener) -> SocketAddr {
         let address = listener.local_addr();
-        let routes = net::routes(Arc::clone(&self.store), self.intake);
-        (self.tasks).spawn(|stop| listener.serve(routes, Limits::SCRAPE, stop));
+        let routes = outputs::routes(Arc::clone(&self.store), self.intake);
+        (self.outputs).spawn(|stop| listener.serve(routes, Limits::SCRAPE, stop));
         address
     }
 
-    /// Serves `/healthz` and `/readyz` alone.
-    pub(crate) fn serve_probes(&mut self, listener: Listener) {
-        (self.tasks).spawn(|stop| listener.serve(net::probe_routes(), Limits::PROBE, stop));
-    }
-
-    /// Checks the `OTEL_*` variables, and starts to push if they name an endpoint.
-    pub(crate) fn push(&mut self) -> Result<(), Error> {
-        self.push_where(|_| true)
-    }
-
-    /// Like [`Self::push`], but leaves out an endpoint that is not wanted.
-    pub(crate) fn push_where(&mut self, is_wanted: impl Fn(&Url) -> bool) -> Result<(), Error> {
-        check_resource_attributes(&variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default())?;
+    /// Checks the `OTEL_*` variables, and starts to push to each endpoint that `is_wanted`.
+    pub(crate) fn push(&mut self, is_wanted: impl Fn(&Url) -> bool) -> Result<(), Cause> {
+        let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
+        if let Err(entry) = Identity::default().with_otel_settings("", &attributes) {
+            return Err(Cause::ResourceAttributes(entry.trim().to_owned()));
+        }
         if let Some(pusher) = Pusher::from_env(&variable).map_err(Cause::Push)?
             && is_wanted(pusher.url())
         {
             let (store, health) = (Arc::clone(&self.store), pusher.health());
             store.add_health(move || health.readings());
-            (self.tasks).spawn(|stop| pusher.run(move || store.snapshot(), stop));
+            (self.outputs).spawn(|stop| pusher.run(move || store.snapshot(), stop));
         }
         if let Some(pusher) = TracePusher::from_env(&variable).map_err(Cause::Push)?
             && is_wanted(pusher.url())
         {
-            (self.tasks).spawn(|stop| pusher.run(Arc::clone(&self.store), stop));
+            (self.outputs).spawn(|stop| pusher.run(Arc::clone(&self.store), stop));
         }
         Ok(())
     }
 
-    /// Takes in the slow steps of the recorder in this process.
-    pub(crate) fn watch_recorder(&mut self) {
-        (self.feeds).spawn(|stop| slow_steps::watch_recorder(Arc::clone(&self.store), stop));
-    }
-
-    /// Closes the ports and makes the last push.
+    /// Stops the sources first, so that the last push has everything that they accepted.
     pub(crate) async fn shut_down(self) {
-        self.feeds.finish().await;
-        self.tasks.finish().await;
+        self.sources.finish().await;
+        self.outputs.finish().await;
     }
 }
 
 fn variable(name: &str) -> Option<String> {
     env::var_os(name).map(|value| value.to_string_lossy().into_owned())
-}
-
-fn check_resource_attributes(attributes: &str) -> Result<(), Cause> {
-    match Identity::default().with_otel_settings("", attributes) {
-        Ok(_) => Ok(()),
-        Err(entry) => Err(Cause::ResourceAttributes(entry.trim().to_owned())),
-    }
 }

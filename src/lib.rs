@@ -16,12 +16,20 @@
 //! ```
 //!
 //! An application that has an HTTP server or a `prometheus` registry already can use [`attach`].
+//! Depend on this crate with `default-features = false`: the default feature, `cli`, is the command.
 //!
 //! The API is what these pages show, with `axum` 0.8 and `prometheus` 0.14 in its signatures. Hidden
 //! items serve the `inferometer` command, and may change in any release.
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "the commands use more of each layer")
+)]
+
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
 mod config;
 mod embed;
 mod error;
@@ -30,6 +38,8 @@ mod net;
 mod outputs;
 mod sources;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use embed::{Attached, Exporter, attach, embed};
 pub use error::Error;
@@ -48,7 +58,6 @@ struct SlowStepsManual;
 #[doc = include_str!("../docs/exporter.md")]
 struct ExporterManual;
 
-/// So does the README's.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

@@ -11,14 +11,15 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
 
 use super::running::Failure;
-use crate::net::client::{Client, FetchError, PemFile, Shown, Tls, TlsFiles};
+use crate::net::client::{self, Client, FetchError, PemFile, Shown, Tls, TlsFiles};
 
-// These go to whichever server a command queries: an exporter's metrics port, or a Prometheus.
-// INFEROMETER_TOKEN lets recorders send to an exporter, and is no business of those.
+// These are sent to the server that a command queries: an exporter's metrics port, or a Prometheus.
+// INFEROMETER_TOKEN is for ingest only, and must never reach those.
 const PASSWORD_VARIABLE: &str = "INFEROMETER_QUERY_PASSWORD";
 const TOKEN_VARIABLE: &str = "INFEROMETER_QUERY_TOKEN";
 const MAX_SECRET_BYTES: u64 = 64 << 10;
-/// To hide shorter text would garble a message, and thereby give the text away.
+/// Shorter secrets are not redacted: they would match ordinary words, and the gaps would reveal
+/// them.
 const MIN_HIDDEN_BYTES: usize = 6;
 
 #[derive(Clone, clap::Args)]
@@ -67,7 +68,7 @@ pub(super) struct Server {
     secrets: Vec<String>,
 }
 
-/// It has no `Debug`.
+/// It has no `Debug`, so that the password cannot be logged.
 struct Login {
     user: String,
     password: String,
@@ -124,7 +125,8 @@ impl ConnectFlags {
             .chain(login.map(|login| login.password))
             .filter(|secret| secret.len() >= MIN_HIDDEN_BYTES)
             .collect();
-        let client = Client::new(&url, Tls::load(files, is_encrypted)?, headers, self.timeout)?;
+        let builder = client::builder(&url, Tls::load(files, is_encrypted)?);
+        let client = Client::new(builder.default_headers(headers).timeout(self.timeout))?;
         Ok(Server {
             url,
             client,
@@ -265,7 +267,7 @@ impl Server {
         format!("{}: {error}; {}", Shown(&self.url), self.way_out(&error)).into()
     }
 
-    /// The server's own words, without any secret of ours that it repeats.
+    /// Text from the server, with any of our secrets that it repeats redacted.
     pub(super) fn quote(&self, words: &str) -> String {
         (self.secrets.iter()).fold(words.into(), |words, secret| words.replace(secret, "…"))
     }

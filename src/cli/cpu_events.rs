@@ -1,7 +1,7 @@
-//! The CPU's own counters, for the program that `run` becomes, with its threads and children.
+//! The CPU's hardware counters for the program that `run` executes, with its threads and children.
 //!
-//! `run` leaves no process of its own, and a program may close any descriptor. So the counters are
-//! opened here before `exec`, and held and read by a process off to the side.
+//! `run` replaces itself with the program, which may close any descriptor. So the counters are
+//! opened before `exec`, and a detached process holds and reads them.
 
 use std::os::fd::AsRawFd;
 use std::time::{Duration, SystemTime};
@@ -12,7 +12,7 @@ use inferometer_recorder::internal::Courier;
 use perf_event::{Builder, events::Hardware};
 use tempfile::NamedTempFile;
 
-use super::aside;
+use super::detached;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const LABELS_VARIABLE: &str = "INFEROMETER_LABELS_FILE";
@@ -26,10 +26,10 @@ pub(super) const EVENTS: [(CpuEvent, Hardware); 4] = [
 ];
 
 /// One event's counter. It starts when this thread calls `exec`.
-pub(super) struct Tally {
+pub(super) struct EventCounter {
     event: CpuEvent,
     pub(super) mode: CpuMode,
-    counter: perf_event::Counter,
+    perf: perf_event::Counter,
     last: Reading,
 }
 
@@ -41,7 +41,7 @@ struct Reading {
     missed: u64,
 }
 
-impl Tally {
+impl EventCounter {
     /// Counts in the kernel too, if that is permitted.
     pub(super) fn open((event, hardware): (CpuEvent, Hardware)) -> io::Result<Self> {
         let open = |mode| {
@@ -50,7 +50,7 @@ impl Tally {
             Ok(Self {
                 event,
                 mode,
-                counter: builder.exclude_kernel(mode == CpuMode::User).build()?,
+                perf: builder.exclude_kernel(mode == CpuMode::User).build()?,
                 last: Reading::default(),
             })
         };
@@ -58,7 +58,7 @@ impl Tally {
     }
 
     fn rises(&mut self) -> Vec<(HostCpu, u64)> {
-        let Ok(read) = self.counter.read_count_and_time() else {
+        let Ok(read) = self.perf.read_count_and_time() else {
             return Vec::new();
         };
         let now = Reading {
@@ -86,17 +86,17 @@ fn rises(event: CpuEvent, mode: CpuMode, before: Reading, now: Reading) -> Vec<(
     rises
 }
 
-/// Has the events of the program that this process is about to become sent as `identity`'s. Where
-/// they cannot be counted it does nothing. The process must have one thread.
+/// Counts the events of the program that this process is about to execute, and sends them under
+/// `identity`. It does nothing where there are no counters. The process must have one thread.
 ///
 /// An engine's plugin adds to the identity once it knows the model. If `engine` will load one, the
 /// counts wait until it has written `OTEL_RESOURCE_ATTRIBUTES` to the file that it is given.
 pub(super) fn count(mut identity: Identity, engine: Option<&mut Command>) {
-    let mut tallies = Vec::from_iter(EVENTS.into_iter().flat_map(Tally::open));
-    if tallies.is_empty() {
+    let mut counters = Vec::from_iter(EVENTS.into_iter().flat_map(EventCounter::open));
+    if counters.is_empty() {
         return;
     }
-    let kept = Vec::from_iter(tallies.iter().map(|tally| tally.counter.as_raw_fd()));
+    let kept = Vec::from_iter(counters.iter().map(|counter| counter.perf.as_raw_fd()));
     let labels_file = engine.and_then(|command| {
         let (_, path) = NamedTempFile::with_prefix("inferometer-")
             .ok()?
@@ -105,7 +105,7 @@ pub(super) fn count(mut identity: Identity, engine: Option<&mut Command>) {
         command.env(LABELS_VARIABLE, &path);
         Some(path)
     });
-    aside::start(&kept, |program| {
+    detached::start(&kept, |program| {
         if let Some(path) = labels_file {
             let read = || fs::read_to_string(&path).unwrap_or_default();
             while read().is_empty() && !program.ends_within(INTERVAL) {}
@@ -117,7 +117,7 @@ pub(super) fn count(mut identity: Identity, engine: Option<&mut Command>) {
         };
         loop {
             let is_last = program.ends_within(INTERVAL);
-            courier.send(|| totals(&mut tallies), is_last);
+            courier.send(|| totals(&mut counters), is_last);
             if is_last {
                 return;
             }
@@ -125,9 +125,9 @@ pub(super) fn count(mut identity: Identity, engine: Option<&mut Command>) {
     });
 }
 
-fn totals(tallies: &mut [Tally]) -> Totals {
+fn totals(counters: &mut [EventCounter]) -> Totals {
     let (mut totals, now) = (Totals::default(), SystemTime::now());
-    for (key, more) in tallies.iter_mut().flat_map(Tally::rises) {
+    for (key, more) in counters.iter_mut().flat_map(EventCounter::rises) {
         totals.record(Event::Count(Counter::HostCpu(key), more), now);
     }
     totals

@@ -5,8 +5,7 @@ use std::{env, time::Duration};
 use inferometer_model::wire;
 use reqwest::{StatusCode, Url};
 
-use super::running::Failure;
-use crate::net::client::{self, FetchError, PemFile, Shown, Tls, TlsFiles};
+use crate::net::client::{self, Client, FetchError, Shown, Tls};
 
 pub(super) const VARIABLE: &str = "INFEROMETER_ENDPOINT";
 pub(super) const TOKEN_VARIABLE: &str = "INFEROMETER_TOKEN";
@@ -35,38 +34,16 @@ pub(super) fn url() -> Option<Url> {
     (url.scheme() == "http" && !url.as_str().contains('@')).then_some(url)
 }
 
-/// A GET of the recorders' route records nothing. The token is checked before the method is, and
-/// other OTLP receivers have no such route.
-pub(super) fn knock(
+/// Asks whether an exporter is at `url`, with a GET of the recorders' route. An exporter answers
+/// 405, or 401 for a bad token. Other OTLP receivers have no such route.
+pub(super) fn probe(
     url: &Url,
     token: Option<&str>,
     timeout: Duration,
 ) -> Result<StatusCode, FetchError> {
-    let unanswered = |error: Failure| FetchError::Unanswered(error.to_string());
-    let none = PemFile {
-        setting: "",
-        path: None,
-    };
-    let files = TlsFiles {
-        authority: none,
-        certificate: none,
-        key: none,
-    };
-    let tls = Tls::load(files, false).map_err(|error| unanswered(error.into()))?;
     // A recorder uses no proxy.
-    let client = client::builder(url, tls).no_proxy().timeout(timeout);
-    let mut request = (client.build()?).get(format!("{}{}", Shown(url), wire::PATH));
-    if let Some(token) = token {
-        request = request.bearer_auth(token);
-    }
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .map_err(|error| unanswered(error.into()))?;
-    let response = runtime.block_on(async { request.send().await });
-    // A name look-up may still hang.
-    runtime.shutdown_background();
-    Ok(response?.status())
+    let builder = client::builder(url, Tls::none()).no_proxy();
+    Client::new(builder.timeout(timeout))?.status(&format!("{}{}", Shown(url), wire::PATH), token)
 }
 
 pub(super) fn is_refusal(error: &FetchError) -> bool {

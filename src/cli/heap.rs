@@ -1,5 +1,6 @@
-//! Keeps glibc from holding on to what big batches and scrapes have freed, which is more than the
-//! series take. This is for the command alone: an application's heap is its own business.
+//! Makes glibc release what large batches and scrapes have freed, which is more than the series
+//! take. Only the command does this, since an embedded exporter must not tune its application's
+//! heap.
 
 #![allow(unsafe_code, reason = "std has no settings for its allocator")]
 

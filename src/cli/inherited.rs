@@ -1,4 +1,5 @@
-//! Hands a program what this process inherited, where Rust's runtime has changed it.
+//! Gives the program that `run` executes the SIGPIPE action and closed streams that `run`
+//! inherited.
 //!
 //! Before `main` the runtime ignores SIGPIPE and opens /dev/null on closed standard streams, and at
 //! `exec` it gives SIGPIPE its default action, whatever that was at first.

@@ -1,15 +1,15 @@
 //! The `inferometer` command. Each subcommand has a file of its own.
 
-#[cfg(target_os = "linux")]
-mod aside;
-mod cards;
 mod completions;
 mod connect;
 #[cfg(target_os = "linux")]
 mod cpu_events;
+#[cfg(target_os = "linux")]
+mod detached;
 mod doctor;
 mod endpoint;
 mod explain;
+mod gpus;
 mod heap;
 mod inherited;
 mod output;

@@ -1,5 +1,5 @@
-//! `inferometer run`: becomes another program, with the capture library and an exporter named in
-//! its environment.
+//! `inferometer run`: executes a program with the capture library and an exporter in its
+//! environment.
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -129,8 +129,8 @@ fn name_service(command: &mut Command) -> Identity {
     identity
 }
 
-/// Leaves an endpoint in the environment even if it fails, since that turns the engines' plugins on
-/// and an exporter may yet come. This process must have one thread.
+/// Finds or starts an exporter. It sets the endpoint variable even if it fails, since that turns
+/// the engines' plugins on and an exporter may start later. This process must have one thread.
 fn provide_exporter() -> Result<(), String> {
     if endpoint::is_given() {
         #[cfg(target_os = "linux")]

@@ -5,8 +5,9 @@ use std::{error::Error, io, net::SocketAddr, path::PathBuf, sync::Arc, thread, t
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::heap;
-use crate::exporter::Outputs;
-use crate::net::{Listener, WebConfig};
+use crate::exporter::Tasks;
+use crate::net::{Limits, Listener, security::WebConfig};
+use crate::outputs::probe_routes;
 use crate::store::{self, Store};
 
 /// An inference node has a hundred cores or more, and tokio would start a thread for each.
@@ -36,22 +37,22 @@ pub(super) struct ExporterFlags {
 }
 
 impl ExporterFlags {
-    /// Runs an exporter until SIGTERM or Ctrl-C. `feed` starts whatever fills its store, which
+    /// Runs an exporter until SIGTERM or Ctrl-C. `start_sources` starts whatever fills its store, which
     /// forgets a service that is silent for `ttl`.
     pub(super) fn run(
         &self,
         ttl: Option<Duration>,
-        feed: impl FnOnce(&Arc<Store>, &mut Outputs) -> Result<(), Failure>,
+        start_sources: impl FnOnce(&Arc<Store>, &mut Tasks) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         block_on(async {
             let mut signals = StopSignals::catch()?;
-            let (outputs, _) = self.start(ttl, |store, outputs| {
-                feed(store, outputs)?;
-                Ok(outputs.push()?)
+            let (tasks, _) = self.start(ttl, |store, tasks| {
+                start_sources(store, tasks)?;
+                Ok(tasks.push(|_| true)?)
             })?;
             signals.next().await;
             tracing::info!("shutting down");
-            outputs.shut_down().await;
+            tasks.shut_down().await;
             Ok(())
         })
     }
@@ -60,8 +61,8 @@ impl ExporterFlags {
     pub(super) fn start(
         &self,
         ttl: Option<Duration>,
-        feed: impl FnOnce(&Arc<Store>, &mut Outputs) -> Result<(), Failure>,
-    ) -> Result<(Outputs, SocketAddr), Failure> {
+        start_sources: impl FnOnce(&Arc<Store>, &mut Tasks) -> Result<(), Failure>,
+    ) -> Result<(Tasks, SocketAddr), Failure> {
         let web = self.web_config.as_deref().map(WebConfig::load).transpose();
         let web = web.map_err(blame("--web-config"))?;
         let has_tls = web.as_ref().is_some_and(WebConfig::has_tls);
@@ -73,19 +74,22 @@ impl ExporterFlags {
             ttl,
         }));
         #[cfg(target_os = "linux")]
-        store.add_source(store::ProcessSource {
+        store.add_source(crate::sources::process::ProcessSource {
             started: std::time::SystemTime::now(),
         });
-        let mut outputs = Outputs::new(Arc::clone(&store));
-        feed(&store, &mut outputs)?;
+        let mut tasks = Tasks {
+            store: Arc::clone(&store),
+            ..Tasks::default()
+        };
+        start_sources(&store, &mut tasks)?;
         if let Some(probes) = probes {
             tracing::info!("answering probes on {}", probes.local_addr());
-            outputs.serve_probes(probes);
+            (tasks.outputs).spawn(|stop| probes.serve(probe_routes(), Limits::PROBE, stop));
         }
-        let address = outputs.serve_metrics(metrics.secured(web));
+        let address = tasks.serve_metrics(metrics.secured(web));
         let scheme = if has_tls { "https" } else { "http" };
         tracing::info!("serving {scheme}://{address}/metrics");
-        Ok((outputs, address))
+        Ok((tasks, address))
     }
 }
 

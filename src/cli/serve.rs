@@ -5,20 +5,20 @@ use std::{env, net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, tim
 use axum::Router;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::cards::{self, CardFlags};
 use super::endpoint::TOKEN_VARIABLE;
+use super::gpus::{self, GpuFlags};
 use super::running::{ExporterFlags, Failure, bind_unless_off, blame, is_off};
-use crate::config::Config;
-use crate::exporter::Outputs;
-use crate::net::{Count, Limits, Tokens, WebConfig};
-use crate::sources::gpus::Devices;
+use crate::config;
+use crate::exporter::Tasks;
+use crate::net::{Limits, security::Tokens, security::WebConfig};
+use crate::sources::gpus::GpuMonitor;
 use crate::sources::{ingest::Ingest, otlp, recorders};
 use crate::store::Store;
 
 pub(super) const DEFAULT_OTLP_GRPC: &str = "127.0.0.1:4317";
 pub(super) const DEFAULT_OTLP_HTTP: &str = "127.0.0.1:4318";
 
-/// How long the first scrape and the first spans are held back for the cards' first poll.
+/// How long the first scrape and the first spans are held back for the GPUs' first poll.
 const FIRST_POLL: Duration = Duration::from_secs(1);
 
 /// Run the exporter
@@ -61,10 +61,10 @@ pub(super) struct Serve {
     config: Option<PathBuf>,
 
     #[command(flatten)]
-    cards: CardFlags,
+    gpus: GpuFlags,
 
     /// The pause between two polls of a card
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = cards::interval)]
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = gpus::interval)]
     device_interval: Duration,
 }
 
@@ -74,8 +74,8 @@ struct Ttl(Option<Duration>);
 impl Serve {
     pub(super) fn run(self) -> Result<ExitCode, Failure> {
         let ttl = self.series_ttl.0;
-        (self.exporter).run(ttl, |store, outputs| {
-            self.start_ingest(store, outputs, |routes| routes)
+        (self.exporter).run(ttl, |store, tasks| {
+            self.start_ingest(store, tasks, |routes| routes)
         })?;
         Ok(ExitCode::SUCCESS)
     }
@@ -85,38 +85,36 @@ impl Serve {
     pub(super) fn start(
         &self,
         wrap_recorders: impl FnOnce(Router) -> Router,
-    ) -> Result<(Outputs, SocketAddr), Failure> {
-        self.exporter.start(self.series_ttl.0, |store, outputs| {
-            self.start_ingest(store, outputs, wrap_recorders)
+    ) -> Result<(Tasks, SocketAddr), Failure> {
+        self.exporter.start(self.series_ttl.0, |store, tasks| {
+            self.start_ingest(store, tasks, wrap_recorders)
         })
     }
 
     fn start_ingest(
         &self,
         store: &Arc<Store>,
-        outputs: &mut Outputs,
+        tasks: &mut Tasks,
         wrap_recorders: impl FnOnce(Router) -> Router,
     ) -> Result<(), Failure> {
-        let config = self.config.as_deref().map(Config::load).transpose();
-        let config = config.map_err(blame("--config"))?.unwrap_or_default();
+        let rules = self.config.as_deref().map(config::load).transpose();
+        let rules = rules.map_err(blame("--config"))?.unwrap_or_default();
         let (tokens, tls) = (self.tokens()?, self.tls()?);
 
-        let devices = Devices::start(self.cards.settings(self.device_interval)?, true);
-        let indices = Arc::clone(&devices.indices);
+        let monitor = GpuMonitor::start(self.gpus.settings(self.device_interval)?, true);
+        let indices = Arc::clone(&monitor.indices);
 
-        let ingest = Ingest::new(Arc::clone(store), config.rules(), indices);
-        let health = Arc::clone(&ingest.health);
-        let count: Count = Arc::new(move |reason, items| health.count_dropped(reason, items));
+        let ingest = Ingest::new(Arc::clone(store), rules, indices);
         let guard = |routes| match &tokens {
-            Some(tokens) => otlp::with_token(routes, tokens.clone(), Arc::clone(&ingest)),
+            Some(tokens) => Arc::clone(&ingest).require_token(routes, tokens.clone()),
             None => routes,
         };
-        let grpc = guard(otlp::grpc_routes(Arc::clone(&ingest)));
-        let spans = otlp::http_routes(Arc::clone(&ingest));
-        let http = guard(spans.merge(wrap_recorders(recorders::routes(Arc::clone(&ingest)))));
+        let [grpc, http] = otlp::routes(Arc::clone(&ingest));
+        let recorders = wrap_recorders(recorders::routes(Arc::clone(&ingest)));
+        let (grpc, http) = (guard(grpc), guard(http.merge(recorders)));
         let both = otlp::grpc_or_http(grpc.clone(), http.clone());
 
-        outputs.intake.needs_token = tokens.is_some();
+        tasks.intake.needs_token = tokens.is_some();
         let mut ports = Vec::new();
         for (flag, address, what, routes, tls) in [
             ("--otlp-grpc", &self.otlp_grpc, "OTLP/gRPC", grpc, None),
@@ -126,16 +124,16 @@ impl Serve {
             let listener = bind_unless_off(flag, address)?;
             ports.extend(listener.map(|listener| (flag, what, listener, routes, tls)));
         }
-        devices.wait(1, FIRST_POLL);
-        store.add_health(move || devices.readings());
+        monitor.wait(1, FIRST_POLL);
+        store.add_health(move || monitor.readings());
         let limits = ingest_limits(ports.len(), raise_file_limit());
         for (flag, what, listener, routes, tls) in ports {
             let address = listener.local_addr();
             tracing::info!("taking {what} on {address}");
             *match flag {
-                "--otlp-grpc" => &mut outputs.intake.grpc,
-                "--otlp-http" => &mut outputs.intake.http,
-                _ => &mut outputs.intake.tls,
+                "--otlp-grpc" => &mut tasks.intake.grpc,
+                "--otlp-http" => &mut tasks.intake.http,
+                _ => &mut tasks.intake.tls,
             } = Some(address);
             let is_guarded =
                 tokens.is_some() || tls.as_ref().is_some_and(WebConfig::verifies_clients);
@@ -145,8 +143,10 @@ impl Serve {
                      set {TOKEN_VARIABLE} or --token-file"
                 );
             }
-            let listener = listener.secured(tls).counted(Arc::clone(&count));
-            outputs.feed(|stop| listener.serve(routes, limits, stop));
+            let health = Arc::clone(&ingest.health);
+            let count = Box::new(move |reason, items| health.count_dropped(reason, items));
+            let listener = listener.secured(tls).counted(count);
+            (tasks.sources).spawn(|stop| listener.serve(routes, limits, stop));
         }
         Ok(())
     }

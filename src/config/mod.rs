@@ -3,18 +3,15 @@
 #[cfg(test)]
 mod tests;
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::io::{self, Read};
+use std::{fs::File, path::Path};
 
 use inferometer_model::{Identity, catalogue, printable};
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
-use crate::sources::ingest::{Action, Rule, Rules};
+use crate::store::rules::{Action, Rule, Rules};
 
 const VERSION: &str = "1";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -24,21 +21,6 @@ const MAX_LABELS: usize = 16;
 
 /// Labels that a scraper or an exposition format adds.
 const SCRAPE_LABELS: &[&str] = &["job", "instance", "le", "quantile"];
-
-/// The checked contents of a config file.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Config {
-    ops: Vec<Rule>,
-    identity_labels: Vec<String>,
-}
-
-/// Why a config file cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("{}{}: {}", path.display(), fault.place(), fault.message)]
-pub(crate) struct ConfigError {
-    path: PathBuf,
-    fault: Fault,
-}
 
 #[derive(Debug)]
 struct Fault {
@@ -70,45 +52,43 @@ struct WrittenRule {
     keep: Option<Spanned<String>>,
 }
 
-impl Config {
-    pub(crate) fn load(path: &Path) -> Result<Self, ConfigError> {
-        read(path)
-            .and_then(|text| Self::parse(&text))
-            .map_err(|fault| ConfigError {
-                path: path.into(),
-                fault,
-            })
-    }
+/// Reads and checks a config file. An error starts with the path and the line.
+pub(crate) fn load(path: &Path) -> Result<Rules, String> {
+    read(path).and_then(|text| parse(&text)).map_err(|fault| {
+        let line = fault.line.map(|line| format!(":{line}"));
+        format!(
+            "{}{}: {}",
+            path.display(),
+            line.unwrap_or_default(),
+            fault.message
+        )
+    })
+}
 
-    pub(crate) fn rules(&self) -> Rules {
-        Rules::new(self.ops.clone(), self.identity_labels.clone())
-    }
-
-    fn parse(text: &str) -> Result<Self, Fault> {
-        let header: Option<Header> = serde_saphyr::from_str(text)?;
-        if let Some(version) = header.unwrap_or_default().version
-            && version.value.trim().trim_end_matches(".0") != VERSION
-        {
-            let message = format!(
-                "this release reads version {VERSION} of the file, not {:?}; \
+fn parse(text: &str) -> Result<Rules, Fault> {
+    let header: Option<Header> = serde_saphyr::from_str(text)?;
+    if let Some(version) = header.unwrap_or_default().version
+        && version.value.trim().trim_end_matches(".0") != VERSION
+    {
+        let message = format!(
+            "this release reads version {VERSION} of the file, not {:?}; \
                  upgrade inferometer, or write `version: {VERSION}`",
-                version.value
-            );
-            return Err(Fault::at(&version, message));
-        }
-
-        let document: Option<Document> = serde_saphyr::from_str(text)?;
-        let document = document.unwrap_or_default();
-        let ops = document.ops.unwrap_or_default();
-        if let Some(excess) = ops.get(MAX_RULES) {
-            let message = format!("more than {MAX_RULES} rules; join some of them with `|`");
-            return Err(Fault::at(excess, message));
-        }
-        Ok(Self {
-            ops: ops.iter().map(rule).collect::<Result<_, _>>()?,
-            identity_labels: identity_labels(&document.identity_labels.unwrap_or_default())?,
-        })
+            version.value
+        );
+        return Err(Fault::at(&version, message));
     }
+
+    let document: Option<Document> = serde_saphyr::from_str(text)?;
+    let document = document.unwrap_or_default();
+    let ops = document.ops.unwrap_or_default();
+    if let Some(excess) = ops.get(MAX_RULES) {
+        let message = format!("more than {MAX_RULES} rules; join some of them with `|`");
+        return Err(Fault::at(excess, message));
+    }
+    Ok(Rules {
+        ops: ops.iter().map(rule).collect::<Result<_, _>>()?,
+        identity_labels: identity_labels(&document.identity_labels.unwrap_or_default())?,
+    })
 }
 
 fn read(path: &Path) -> Result<String, Fault> {
@@ -254,10 +234,6 @@ impl Fault {
             line: Some(value.referenced.line()),
             message: message.into(),
         }
-    }
-
-    fn place(&self) -> String {
-        self.line.map(|line| format!(":{line}")).unwrap_or_default()
     }
 }
 

@@ -4,8 +4,7 @@ use std::fs;
 
 use inferometer_model::Name;
 
-use super::Config;
-use crate::sources::ingest::Rules;
+use crate::store::rules::Rules;
 
 const VERSION_1: &str = include_str!("../../tests/data/config-v1.yaml");
 
@@ -13,8 +12,7 @@ fn load(text: &str) -> Result<Rules, String> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("config.yaml");
     fs::write(&path, text).unwrap();
-    let config = Config::load(&path).map_err(|error| error.to_string())?;
-    Ok(config.rules())
+    super::load(&path)
 }
 
 fn assert_ops(rules: &Rules, expected: &[(&str, Option<&str>)]) {

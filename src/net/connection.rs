@@ -1,24 +1,24 @@
-//! One client's connection, and the time that it may take.
+//! Serves one client's connection, and closes it when it exceeds a time limit.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{net::IpAddr, pin::pin};
 
 use axum::{Router, http::Request};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::{server::conn::auto, service::TowerToHyperService};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Limits, write_timeout::WriteTimeout};
-use crate::store::lock;
 
 /// The client's address, which every request carries as an extension.
 #[derive(Clone, Copy)]
 pub(super) struct Peer(pub(super) IpAddr);
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub(super) peer: Peer,
     pub(super) router: Router,
     pub(super) limits: Limits,
@@ -32,7 +32,7 @@ impl Connection {
         http2: bool,
     ) {
         let limits = self.limits;
-        let patience = Arc::new(Mutex::new(Patience {
+        let deadline = Arc::new(Mutex::new(Deadline {
             limits,
             requests: 0,
             until: Instant::now() + limits.first_request,
@@ -40,7 +40,7 @@ impl Connection {
         let router = TowerToHyperService::new(self.router);
         let service = service_fn(|mut request: Request<_>| {
             request.extensions_mut().insert(self.peer);
-            let (counted, answer) = (UnderWay::begin(&patience), router.call(request));
+            let (counted, answer) = (ActiveRequest::begin(&deadline), router.call(request));
             async move {
                 let _counted = counted;
                 answer.await
@@ -54,7 +54,7 @@ impl Connection {
             biased;
             _ = connection.as_mut() => return,
             () = self.stop.cancelled() => {}
-            () = Patience::run_out(&patience) => {}
+            () = Deadline::expired(&deadline) => {}
         }
         connection.as_mut().graceful_shutdown();
         timeout(limits.drain, connection).await.ok();
@@ -68,23 +68,23 @@ fn builder(limits: &Limits, http2: bool) -> auto::Builder<TokioExecutor> {
         .max_header_list_size(limits.header_bytes)
         .max_concurrent_streams(limits.streams)
         .initial_stream_window_size(limits.stream_bytes)
-        // With less, streams that wait their turn could leave none for the one being read.
+        // With a smaller window, waiting streams could use it up and starve the one being read.
         .initial_connection_window_size(limits.streams * limits.stream_bytes)
-        // Each frame costs a read and a buffer. A connection may hold as much for headers already.
+        // Large frames save reads, and a connection may buffer this much for headers anyway.
         .max_frame_size(limits.stream_bytes.min(limits.header_bytes))
         .max_send_buf_size(64 << 10);
     if http2 { http } else { http.http1_only() }
 }
 
-/// How long a connection is kept. Requests move the time and wake no one, since a task that wakes
-/// itself is handed to another thread.
-struct Patience {
+/// When a connection is closed. Requests move the deadline without waking the connection's task,
+/// because tokio hands a task that wakes itself to another thread.
+struct Deadline {
     limits: Limits,
     requests: usize,
     until: Instant,
 }
 
-impl Patience {
+impl Deadline {
     fn count(&mut self, change: isize) {
         self.requests = self.requests.saturating_add_signed(change);
         self.until = Instant::now()
@@ -94,32 +94,32 @@ impl Patience {
             };
     }
 
-    async fn run_out(shared: &Mutex<Self>) {
+    async fn expired(shared: &Mutex<Self>) {
         loop {
-            let Self { limits, until, .. } = *lock(shared);
+            let Self { limits, until, .. } = *shared.lock();
             let now = Instant::now();
             if until <= now {
                 return;
             }
-            // No request that begins or ends meanwhile can make it run out sooner than this.
+            // A request that begins or ends during the sleep cannot set an earlier deadline.
             sleep_until(until.min(now + limits.idle.min(limits.request))).await;
         }
     }
 }
 
 /// Counts a request until it is answered or abandoned.
-struct UnderWay(Arc<Mutex<Patience>>);
+struct ActiveRequest(Arc<Mutex<Deadline>>);
 
-impl UnderWay {
-    fn begin(patience: &Arc<Mutex<Patience>>) -> Self {
-        lock(patience).count(1);
-        Self(Arc::clone(patience))
+impl ActiveRequest {
+    fn begin(deadline: &Arc<Mutex<Deadline>>) -> Self {
+        deadline.lock().count(1);
+        Self(Arc::clone(deadline))
     }
 }
 
-impl Drop for UnderWay {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
-        lock(&self.0).count(-1);
+        self.0.lock().count(-1);
     }
 }
 

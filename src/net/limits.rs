@@ -1,4 +1,4 @@
-//! What the clients of one port may take.
+//! The limits on connections, sizes and times for the clients of one port.
 
 use std::time::Duration;
 

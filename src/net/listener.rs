@@ -1,18 +1,16 @@
-//! One accept loop for every port: it limits connections, and shakes hands where there is TLS.
+//! The accept loop that every port uses. It limits the number of open connections.
 
-use std::sync::{Arc, Mutex};
-use std::{fmt, io, net, net::SocketAddr, time::Duration};
+use std::{fmt, io, net, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
 use axum::Router;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::Limits;
 use super::connection::{Connection, Peer};
-use super::{Limits, WebConfig};
-use crate::error::{Cause, Error};
-use crate::store::lock;
 
 /// Connections that wait to be accepted. With the usual 128, a node's recorders that all send in
 /// the same instant would wait a second for their SYN to be sent again.
@@ -22,67 +20,89 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 const TOO_MANY: &str = "too_many_connections";
 const HANDSHAKE: &str = "tls_handshake";
 
-/// Takes a reason and a number of refusals.
-pub(crate) type Count = Arc<dyn Fn(&'static str, u64) + Send + Sync>;
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {0:?}: {1}; {way_out}", way_out = way_to_listen(.1))]
+pub(crate) struct BindError(String, io::Error);
+
+fn way_to_listen(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "stop the program that has the port, or choose another",
+        io::ErrorKind::PermissionDenied => "choose a port above 1023",
+        _ => "give an address of this machine as HOST:PORT, such as 127.0.0.1:9464",
+    }
+}
+
+/// TLS and passwords on a port. It is a trait so that an embedded exporter links neither.
+pub(crate) trait Security: Send + Sync {
+    /// Puts the check of passwords in front of `routes`.
+    fn guard(&self, routes: Router) -> Router;
+
+    /// Serves one connection, or returns the reason that its TLS handshake failed.
+    fn serve(&self, stream: TcpStream, connection: Connection) -> Served<'_>;
+}
+
+pub(super) type Served<'a> = Pin<Box<dyn Future<Output = Result<(), String>> + Send + 'a>>;
+
+/// Adds a number of refused connections to the counter of a `reason` label.
+type Count = Box<dyn Fn(&'static str, u64) + Send + Sync>;
 
 /// A bound port.
 pub(crate) struct Listener {
     socket: TcpListener,
-    door: Door,
+    port: Port,
 }
 
 /// What the connections of one port share.
-struct Door {
+struct Port {
     address: SocketAddr,
-    web: Option<WebConfig>,
-    count: Option<Count>,
+    security: Option<Box<dyn Security>>,
+    count: Count,
     warned: Mutex<Option<Instant>>,
 }
 
 impl Listener {
-    /// Binds `HOST:PORT`, within a runtime.
-    pub(crate) fn bind(address: &str) -> Result<Self, Error> {
+    /// Binds `HOST:PORT`. It must be called within a tokio runtime.
+    pub(crate) fn bind(address: &str) -> Result<Self, BindError> {
         let bind = || -> io::Result<Self> {
             let socket = net::TcpListener::bind(with_host(address))?;
             rustix::net::listen(&socket, BACKLOG)?;
             socket.set_nonblocking(true)?;
-            let door = Door {
+            let port = Port {
                 address: socket.local_addr()?,
-                web: None,
-                count: None,
+                security: None,
+                count: Box::new(|_, _| {}),
                 warned: Mutex::default(),
             };
             let socket = TcpListener::from_std(socket)?;
-            Ok(Self { socket, door })
+            Ok(Self { socket, port })
         };
-        bind().map_err(|error| Cause::Listen(address.to_owned(), error).into())
+        bind().map_err(|error| BindError(address.to_owned(), error))
     }
 
     pub(crate) fn local_addr(&self) -> SocketAddr {
-        self.door.address
+        self.port.address
     }
 
-    /// Puts the port under a web config file.
-    pub(crate) fn secured(mut self, web: Option<WebConfig>) -> Self {
-        self.door.web = web;
+    pub(crate) fn secured(mut self, security: Option<impl Security + 'static>) -> Self {
+        self.port.security = security.map(|security| Box::new(security) as _);
         self
     }
 
-    /// Reports the connections that are refused.
+    /// Reports refused connections to `count`, starting each reason at zero.
     pub(crate) fn counted(mut self, count: Count) -> Self {
         count(TOO_MANY, 0);
-        if self.door.web.is_some() {
+        if self.port.security.is_some() {
             count(HANDSHAKE, 0);
         }
-        self.door.count = Some(count);
+        self.port.count = count;
         self
     }
 
     /// Serves HTTP/1 and HTTP/2 until `stop`, then lets the requests under way finish.
     pub(crate) async fn serve(self, router: Router, limits: Limits, stop: CancellationToken) {
-        let door = Arc::new(self.door);
-        let router = match &door.web {
-            Some(web) => web.guard(router),
+        let port = Arc::new(self.port);
+        let router = match &port.security {
+            Some(security) => security.guard(router),
             None => router,
         };
         let mut connections = JoinSet::new();
@@ -99,19 +119,19 @@ impl Listener {
                         peer: Peer(peer.ip()),
                         router: router.clone(),
                         limits,
-                        // A token of its own, or every poll would take one lock for all of them.
+                        // Polling a token takes its lock, so connections must not share one.
                         stop: stop.child_token(),
                     };
-                    connections.spawn(Arc::clone(&door).enter(stream, connection));
+                    connections.spawn(Arc::clone(&port).serve(stream, connection));
                 }
                 Ok((_stream, peer)) => {
                     let cause = format_args!("{} are open already", limits.connections);
-                    door.refuse(Peer(peer.ip()), TOO_MANY, cause);
+                    port.refuse(Peer(peer.ip()), TOO_MANY, cause);
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     // Out of file descriptors, most likely, and trying again at once would spin.
-                    tracing::warn!("{}: cannot accept a connection: {error}", door.address);
+                    tracing::warn!("{}: cannot accept a connection: {error}", port.address);
                     sleep(Duration::from_secs(1)).await;
                 }
             }
@@ -121,55 +141,28 @@ impl Listener {
     }
 }
 
-impl Door {
-    async fn enter(self: Arc<Self>, stream: TcpStream, connection: Connection) {
+impl Port {
+    async fn serve(self: Arc<Self>, stream: TcpStream, connection: Connection) {
         // It fails only on a connection that is already gone.
         stream.set_nodelay(true).ok();
-        match &self.web {
-            None => connection.serve(stream, true).await,
-            // Boxed, so that a plain connection does not carry the state of TLS.
-            Some(web) => Box::pin(self.enter_secured(web, stream, connection)).await,
-        }
-    }
-
-    async fn enter_secured(&self, web: &WebConfig, stream: TcpStream, connection: Connection) {
-        let settings = web.settings().await;
-        let Some(tls) = &settings.tls else {
-            return connection.serve(stream, settings.http2).await;
+        let Some(security) = &self.security else {
+            return connection.serve(stream, true).await;
         };
-        let handshake = timeout(connection.limits.handshake, tls.accept(stream));
-        match connection.stop.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(stream))) => connection.serve(stream, settings.http2).await,
-            // A TCP probe, which connects and hangs up.
-            Some(Ok(Err(error))) if is_hang_up(&error) => {}
-            Some(Ok(Err(error))) => {
-                self.refuse(connection.peer, HANDSHAKE, format_args!("TLS: {error}"))
-            }
-            Some(Err(_)) => self.refuse(
-                connection.peer,
-                HANDSHAKE,
-                "its TLS handshake took too long",
-            ),
-            None => {}
+        let peer = connection.peer;
+        if let Err(cause) = security.serve(stream, connection).await {
+            self.refuse(peer, HANDSHAKE, cause);
         }
     }
 
     fn refuse(&self, Peer(peer): Peer, reason: &'static str, cause: impl fmt::Display) {
-        if let Some(count) = &self.count {
-            count(reason, 1);
-        }
-        let mut warned = lock(&self.warned);
+        (self.count)(reason, 1);
+        let mut warned = self.warned.lock();
         if warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *warned = Some(Instant::now());
             let address = self.address;
             tracing::warn!("{address}: refused a connection from {peer}: {cause}");
         }
     }
-}
-
-fn is_hang_up(error: &io::Error) -> bool {
-    use io::ErrorKind::{ConnectionReset, UnexpectedEof};
-    matches!(error.kind(), UnexpectedEof | ConnectionReset)
 }
 
 /// Across Prometheus's exporters, `:9464` means every interface.
@@ -186,6 +179,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
+    use crate::net::security::WebConfig;
 
     #[tokio::test]
     async fn a_connection_past_the_limit_is_closed_and_the_others_are_served() {
@@ -219,7 +213,7 @@ mod tests {
         let (count, counted) = std::sync::mpsc::channel();
         let listener = (Listener::bind("127.0.0.1:0").unwrap())
             .secured(Some(WebConfig::load(file.path()).unwrap()))
-            .counted(Arc::new(move |reason, n| count.send((reason, n)).unwrap()));
+            .counted(Box::new(move |reason, n| count.send((reason, n)).unwrap()));
         let mut client = TcpStream::connect(listener.local_addr()).await.unwrap();
         tokio::spawn(listener.serve(Router::new(), Limits::INGEST, CancellationToken::new()));
 

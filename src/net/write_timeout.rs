@@ -1,4 +1,6 @@
-//! A connection that fails when its peer does not take what is written to it in time.
+//! A connection that fails if its peer does not read a reply in time. The timers of
+//! tokio-io-timeout and tower-http restart at every write, so they would never drop a peer that
+//! reads very slowly.
 
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
@@ -10,8 +12,7 @@ use tokio::time::{Sleep, sleep};
 pub(super) struct WriteTimeout<T> {
     stream: T,
     limit: Duration,
-    /// Runs from the first write that had to wait until the next flush. Progress does not restart
-    /// it, or a peer that reads a byte at a time could stay for good.
+    /// Runs from the first write that had to wait until the next flush.
     timer: Option<Pin<Box<Sleep>>>,
 }
 

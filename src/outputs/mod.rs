@@ -1,5 +1,36 @@
-//! Each output reads snapshots, and knows no source.
+//! The ways in which metrics leave the exporter. Each output reads the store and knows no source.
 
 pub(crate) mod page;
 pub(crate) mod push;
 pub(crate) mod scrape;
+mod slow_steps;
+
+use std::sync::Arc;
+
+use axum::{Router, routing::get};
+
+use crate::net::PROBE_PATHS;
+use crate::store::Store;
+use page::Intake;
+
+/// Everything on the exporter's own port.
+pub(crate) fn routes(store: Arc<Store>, intake: Intake) -> Router {
+    with_page_at("/", store, intake).merge(probe_routes())
+}
+
+/// The routes that an application mounts. They are all below `/metrics` and `/slow-steps`.
+pub(crate) fn attached_routes<S>(store: Arc<Store>) -> Router<S> {
+    with_page_at("/metrics/live", store, Intake::embedded()).with_state(())
+}
+
+fn with_page_at(path: &str, store: Arc<Store>, intake: Intake) -> Router {
+    scrape::route::routes(Arc::clone(&store))
+        .merge(slow_steps::routes(Arc::clone(&store)))
+        .merge(page::routes(path, store, intake))
+}
+
+/// Nothing is served until start-up has succeeded, so any answer means both alive and ready.
+pub(crate) fn probe_routes() -> Router {
+    let [health, readiness] = PROBE_PATHS;
+    (Router::new().route(health, get("ok\n"))).route(readiness, get("ready\n"))
+}

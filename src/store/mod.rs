@@ -1,28 +1,25 @@
 //! Every series that the exporter holds. Sources write to it, and outputs read snapshots of it.
 
-#[cfg(target_os = "linux")]
-mod process;
-mod recorder;
+pub(crate) mod gpu_indices;
+pub(crate) mod health;
+#[cfg(feature = "cli")]
+pub(crate) mod rules;
 mod services;
 pub(crate) mod slow_steps;
 mod source;
 
 use std::borrow::Borrow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Instant, SystemTime};
 
 use inferometer_analysis::counters::BreakdownCounters;
 use inferometer_model::{Event, Identity, Reading, Snapshot, catalogue};
+use parking_lot::Mutex;
 
-pub(crate) use inferometer_analysis::steps_by_gpu::StepsByGpu;
-#[cfg(target_os = "linux")]
-pub(crate) use process::ProcessSource;
-pub(crate) use recorder::RecorderSource;
 pub(crate) use services::Limits;
 use services::Services;
+use slow_steps::SlowSteps;
 pub(crate) use source::{Source, SourceError};
-
-use crate::store::slow_steps::SlowSteps;
 
 type Health = Box<dyn Fn() -> Vec<Reading> + Send>;
 
@@ -48,35 +45,34 @@ impl Store {
     pub(crate) fn new(limits: Limits) -> Self {
         Self {
             services: Mutex::new(Services::new(limits)),
-            polls: Mutex::default(),
-            slow_steps: SlowSteps::default(),
+            ..Self::default()
         }
     }
 
-    /// Has `source` polled for each snapshot.
+    /// Polls `source` for every snapshot from now on.
     pub(crate) fn add_source(&self, source: impl Source + 'static) {
-        lock(&self.polls).sources.push(Box::new(source));
+        self.polls.lock().sources.push(Box::new(source));
     }
 
-    /// Puts the readings that some part of the exporter keeps at hand into each snapshot.
+    /// Adds the result of `readings`, which must not block, to every snapshot.
     pub(crate) fn add_health(&self, readings: impl Fn() -> Vec<Reading> + Send + 'static) {
-        lock(&self.polls).health.push(Box::new(readings));
+        self.polls.lock().health.push(Box::new(readings));
     }
 
-    /// Adds `events` to a service's totals. A snapshot has all of them or none. Even no events show
-    /// that the service is alive.
+    /// Adds `events` to a service's totals. A snapshot has all of them or none. A call with no
+    /// events still keeps the service from expiring.
     pub(crate) fn record(
         &self,
         identity: &Identity,
         events: impl IntoIterator<Item: Borrow<Event>>,
         now: SystemTime,
     ) {
-        lock(&self.services).record(identity, events, now);
+        self.services.lock().record(identity, events, now);
     }
 
     /// Removes every gauge, for a source that is about to record those that still hold.
     pub(crate) fn clear_gauges(&self) {
-        lock(&self.services).clear_gauges();
+        self.services.lock().clear_gauges();
     }
 
     /// Everything recorded before this call. It blocks while the sources are polled, and callers
@@ -86,7 +82,7 @@ impl Store {
     }
 
     fn snapshot_after(&self, asked: Instant) -> Arc<Snapshot> {
-        let mut polls = lock(&self.polls);
+        let mut polls = self.polls.lock();
         let fresh = polls.latest.as_ref().filter(|(begun, _)| *begun > asked);
         if let Some(snapshot) = fresh.and_then(|(_, snapshot)| snapshot.upgrade()) {
             return snapshot;
@@ -105,7 +101,7 @@ impl Store {
         readings.extend(polls.health.iter().flat_map(|health| health()));
         readings.extend(self.slow_steps.readings());
 
-        let mut services = lock(&self.services);
+        let mut services = self.services.lock();
         // Read under the lock, so that no series starts later than its snapshot.
         let now = SystemTime::now();
         services.expire(now);
@@ -119,11 +115,6 @@ impl Store {
         snapshot.readings = readings;
         snapshot
     }
-}
-
-/// Each event is applied whole, so what a panicking thread leaves behind is still worth serving.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -172,9 +163,9 @@ mod tests {
 
     #[test]
     fn a_failing_source_is_reported_and_costs_the_others_nothing() {
-        struct Card(&'static str, bool);
+        struct Gpu(&'static str, bool);
 
-        impl Source for Card {
+        impl Source for Gpu {
             fn name(&self) -> &'static str {
                 self.0
             }
@@ -189,8 +180,8 @@ mod tests {
         }
 
         let store = Store::default();
-        store.add_source(Card("broken", false));
-        store.add_source(Card("sound", true));
+        store.add_source(Gpu("broken", false));
+        store.add_source(Gpu("sound", true));
         let snapshot = store.snapshot();
 
         let success: Vec<_> = (snapshot.readings.iter())

@@ -1,4 +1,4 @@
-//! What the store asks for data whenever a snapshot is made.
+//! The sources that the store polls whenever it makes a snapshot.
 
 use std::time::{Instant, SystemTime};
 
@@ -8,7 +8,7 @@ use super::Store;
 
 pub(crate) type SourceError = Box<dyn std::error::Error>;
 
-/// Something that is polled. Every output waits for it, so a source with slow calls caches them.
+/// Every output waits for each poll, so a source with slow calls must cache their results.
 pub(crate) trait Source: Send {
     /// The `source` label.
     fn name(&self) -> &'static str;

@@ -6,7 +6,7 @@ use inferometer_model::CpuMode;
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 
 use super::Finding;
-use crate::cli::cpu_events::{EVENTS, Tally};
+use crate::cli::cpu_events::{EVENTS, EventCounter};
 
 const SUBJECT: &str = "CPU counters";
 
@@ -14,8 +14,8 @@ pub(super) fn check() -> Finding {
     let (mut counted, mut lacking, mut refusal) = (Vec::new(), Vec::new(), None);
     let mut scope = "";
     for event in EVENTS {
-        match Tally::open(event) {
-            Ok(tally) if tally.mode == CpuMode::User => {
+        match EventCounter::open(event) {
+            Ok(counter) if counter.mode == CpuMode::User => {
                 scope = ", in user space only (CAP_PERFMON adds the kernel)";
                 counted.push(event.0.as_str());
             }

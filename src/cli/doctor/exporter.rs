@@ -8,7 +8,7 @@ use reqwest::StatusCode;
 
 use super::Finding;
 use crate::cli::connect::ConnectFlags;
-use crate::cli::endpoint::{self, is_refusal, knock};
+use crate::cli::endpoint::{self, is_refusal, probe};
 use crate::net::client::{FetchError, Shown};
 
 const METRICS_PORT: u16 = 9464;
@@ -29,7 +29,7 @@ pub(super) fn endpoint(timeout: Duration) -> Finding {
     let at = url.origin().ascii_serialization();
     let point = "set INFEROMETER_ENDPOINT to the --otlp-http address of `inferometer serve`";
     let share = "set INFEROMETER_TOKEN to the exporter's token";
-    match (knock(&url, token.as_deref(), timeout), token) {
+    match (probe(&url, token.as_deref(), timeout), token) {
         (Ok(StatusCode::METHOD_NOT_ALLOWED), None) => {
             Finding::ok(SUBJECT, format!("{at} takes totals and spans"))
         }

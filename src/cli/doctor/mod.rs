@@ -1,21 +1,21 @@
 //! `inferometer doctor`: what can be measured here, and how to fix what cannot.
 
 mod capture;
-mod cards;
 mod clock;
 #[cfg(target_os = "linux")]
 mod cpu_events;
 mod exporter;
+mod gpus;
 mod vllm;
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{fmt::Display, process::ExitCode, thread};
 
-use super::cards::{CardFlags, MIN_INTERVAL};
+use super::gpus::{GpuFlags, MIN_INTERVAL};
 use super::{connect::ConnectFlags, output, running::Failure};
 
-/// Longer than a card may take, so that the cards' check can name the one that hangs.
+/// Longer than a GPU may take, so that the GPUs' check can name the one that hangs.
 const LOCAL_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Say what can be measured here, and how to fix what cannot
@@ -32,7 +32,7 @@ pub(super) struct Doctor {
     metrics: Option<String>,
 
     #[command(flatten)]
-    cards: CardFlags,
+    gpus: GpuFlags,
 
     #[command(flatten)]
     connect: ConnectFlags,
@@ -62,7 +62,7 @@ struct Check {
 
 impl Doctor {
     pub(super) fn run(self) -> Result<ExitCode, Failure> {
-        let settings = self.cards.settings(MIN_INTERVAL)?;
+        let settings = self.gpus.settings(MIN_INTERVAL)?;
         let sysfs = settings.sysfs_root.clone();
         let (metrics, connect, timeout) =
             (self.metrics, self.connect.clone(), self.connect.timeout);
@@ -70,7 +70,7 @@ impl Doctor {
 
         let begun = Instant::now();
         let checks = [
-            Check::start("cards", LOCAL_DEADLINE, || cards::check(settings))?,
+            Check::start("cards", LOCAL_DEADLINE, || gpus::check(settings))?,
             Check::start("libcupti", LOCAL_DEADLINE, || [capture::cupti()])?,
             Check::start("capture library", LOCAL_DEADLINE, || [capture::library()])?,
             Check::start("vLLM plugin", LOCAL_DEADLINE, || [vllm::check()])?,

@@ -90,7 +90,8 @@ impl Request {
         let mut line = String::new();
         BufReader::new(self.0.take(MAX_ANSWER_BYTES)).read_line(&mut line)?;
         let answer: Answer = serde_json::from_str(&line)?;
-        // Any user can take the name, and must not send totals and tokens off the machine by it.
+        // Any local user can bind the name, and must not be able to redirect totals and tokens off
+        // the machine.
         let is_local = |it: &Exporter| it.endpoint.ip().is_loopback() && it.page.ip().is_loopback();
         match answer {
             Ok(exporter) if !is_local(&exporter) => Err(io::ErrorKind::InvalidData.into()),

@@ -1,7 +1,8 @@
-//! The exporter that `run` starts when none answers: `serve`, off to the side, for as long as any
-//! program or recorder uses it.
+//! The exporter that `run` starts when none answers: a detached `serve` that lives for as long as
+//! any program or recorder uses it.
 //!
-//! This file is the side of `run`, `serving` is the exporter's, and `lease` is what passes between.
+//! This file runs in `run`, `serving` runs in the exporter, and `lease` is the protocol between
+//! them.
 
 mod lease;
 mod serving;
@@ -16,7 +17,7 @@ use reqwest::StatusCode;
 
 use super::running::{DEFAULT_LISTEN, Failure};
 use super::serve::{DEFAULT_OTLP_GRPC, DEFAULT_OTLP_HTTP};
-use super::{aside, endpoint};
+use super::{detached, endpoint};
 pub(super) use lease::Exporter;
 use lease::{Request, Socket};
 pub(super) use serving::serve;
@@ -24,11 +25,11 @@ pub(super) use serving::serve;
 /// Set for the `serve` that `run` starts.
 const MARKER_VARIABLE: &str = "INFEROMETER_STARTED_BY_RUN";
 
-/// After `inferometer serve &`, the next command can be first to the port.
+/// How long to wait for a `serve` that was started just before, as by `inferometer serve &`.
 const SERVE_HEAD_START: Duration = Duration::from_millis(300);
 
 /// An exporter that has just opened its port holds requests back for up to a second.
-const KNOCK_TIMEOUT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -81,14 +82,14 @@ pub(super) fn keep_given() {
     }
 }
 
-/// An exporter that wants a token counts: it is the one that this machine's totals are meant for.
-fn answers_at_default(patience: Duration) -> bool {
+/// An exporter that refuses our token still counts, since this machine's totals are meant for it.
+fn answers_at_default(wait: Duration) -> bool {
     let url = endpoint::DEFAULT.parse().expect("the default is a URL");
     // A recorder would say what is wrong with such a token.
     let token = endpoint::token().filter(|token| !token.contains(char::is_control));
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + wait;
     loop {
-        match endpoint::knock(&url, token.as_deref(), KNOCK_TIMEOUT) {
+        match endpoint::probe(&url, token.as_deref(), PROBE_TIMEOUT) {
             Ok(StatusCode::METHOD_NOT_ALLOWED | StatusCode::UNAUTHORIZED) => return true,
             Err(error) if endpoint::is_refusal(&error) && Instant::now() < deadline => {
                 thread::sleep(RETRY_PAUSE);
@@ -122,7 +123,7 @@ fn start(listener: UnixListener) -> Result<Exporter, Failure> {
     }
 
     let request = Request::send(Socket::Shared)?;
-    aside::spawn(command, listener.into());
+    detached::spawn(command, listener.into());
     let answer = request.answer().map_err(|_| "its process did not answer")?;
     Ok(answer?)
 }

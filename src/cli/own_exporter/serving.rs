@@ -41,12 +41,13 @@ pub(in crate::cli) fn serve(flags: &Serve) -> Result<ExitCode, Failure> {
 async fn serve_while_used(flags: &Serve, shared: &net::UnixListener) -> Result<(), Failure> {
     let mut signals = StopSignals::catch()?;
     let mut users = Users::default();
-    let (mut outputs, page) = flags.start(|recorders| users.note_batches(recorders))?;
-    let endpoint = outputs.intake.http.ok_or("--otlp-http is off")?;
+    let (mut tasks, page) = flags.start(|recorders| users.note_batches(recorders))?;
+    let endpoint = tasks.intake.http.ok_or("--otlp-http is off")?;
 
-    // The variables may be there to send the program's spans to this very exporter.
-    let own = [Some(page), Some(endpoint), outputs.intake.grpc];
-    let pushed = outputs.push_where(|url| !own.iter().flatten().any(|&own| leads_to(url, own)));
+    // The `OTEL_*` variables may be meant to send the program's spans here. Never push to
+    // ourselves.
+    let own = [Some(page), Some(endpoint), tasks.intake.grpc];
+    let pushed = tasks.push(|url| !own.iter().flatten().any(|&own| leads_to(url, own)));
     let answer = Arc::from(lease::encode(&Ok(Exporter {
         page,
         endpoint,
@@ -74,7 +75,7 @@ async fn serve_while_used(flags: &Serve, shared: &net::UnixListener) -> Result<(
             Err(_) => sleep(Duration::from_secs(1)).await,
         }
     }
-    outputs.shut_down().await;
+    tasks.shut_down().await;
     Ok(())
 }
 

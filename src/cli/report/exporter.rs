@@ -6,8 +6,8 @@ use reqwest::{StatusCode, Url};
 use super::saved;
 use crate::cli::{connect::Server, running::Failure};
 use crate::net::client::{FetchError, Shown};
-use crate::net::{METRICS_PATH, REPORT_PATH};
 use crate::outputs::scrape::Format;
+use crate::outputs::scrape::route::{METRICS_PATH, REPORT_PATH};
 
 pub(super) fn reports(server: &Server) -> Result<Vec<Report>, Failure> {
     let json = get(server, REPORT_PATH, "application/json")?;

@@ -1,10 +1,10 @@
-//! Reads a client's certificates and key, so that a bad file is told at once and not at each request.
+//! Reads a client's certificates and key at start-up, so that a bad file is reported only once.
 
 use std::{fmt::Display, fs, path::Path, sync::Arc};
 
 use inferometer_model::printable;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, client::WantsClientCert};
 use tonic::transport::{ClientTlsConfig, Identity};
 
 /// A flag or variable that may name a PEM file.
@@ -37,30 +37,21 @@ pub(crate) struct Tls {
 }
 
 impl Tls {
+    /// For a connection without encryption.
+    pub(crate) fn none() -> Self {
+        let http = trusting(RootCertStore::empty()).with_no_client_auth();
+        Self { http, grpc: None }
+    }
+
     /// Reads no file unless the connection `is_encrypted`.
     pub(crate) fn load(files: TlsFiles<'_>, is_encrypted: bool) -> Result<Self, TlsError> {
-        let TlsFiles {
-            authority,
-            certificate,
-            key,
-        } = files;
-        // Naming the provider works whether the application has installed none, one or another.
-        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let http = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions");
         if !is_encrypted {
-            let http = http.with_root_certificates(RootCertStore::empty());
-            return Ok(Self {
-                http: http.with_no_client_auth(),
-                grpc: None,
-            });
+            return Ok(Self::none());
         }
-
-        let roots = roots(authority)?;
+        let (certificate, key) = (files.certificate, files.key);
+        let roots = roots(files.authority)?;
         let mut grpc = ClientTlsConfig::new().trust_anchors(roots.roots.clone());
-        let http = http.with_root_certificates(roots);
+        let http = trusting(roots);
         let http = match (certificate.path, key.path) {
             (None, None) => http.with_no_client_auth(),
             (Some(chain_path), Some(key_path)) => {
@@ -86,6 +77,16 @@ impl Tls {
             grpc: Some(grpc),
         })
     }
+}
+
+fn trusting(roots: RootCertStore) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+    // Naming the provider works whether the application has installed none, one or another.
+    #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .expect("ring supports the default versions")
+        .with_root_certificates(roots)
 }
 
 fn roots(file: PemFile<'_>) -> Result<RootCertStore, TlsError> {

@@ -1,7 +1,7 @@
 //! The web config file of Prometheus's exporter-toolkit, as it is written.
 //!
-//! The file holds keys and hashes, and a slip can put one anywhere. So a message gives the line and
-//! the setting, and repeats what was written only if it has the look of a setting's name.
+//! The file holds keys and hashes, and a typo can put one anywhere. So an error gives the line and
+//! the setting, and quotes the file only where the text looks like the name of a setting.
 
 use std::collections::BTreeMap;
 use std::{fs, io, io::Read, path::Path};

@@ -5,18 +5,18 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use axum::http::StatusCode;
 use axum::http::header::{HeaderMap, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bcrypt::HashParts;
+use parking_lot::Mutex;
 use ring::hmac;
 
 use super::credentials;
 use super::file::{Fault, Text};
-use crate::store::lock;
 
 const MAX_REMEMBERED: usize = 1024;
 const MAX_WAITING_PER_ADDRESS: usize = 16;
@@ -92,8 +92,8 @@ impl IntoResponse for Refusal {
 
 pub(super) struct Checker {
     key: hmac::Key,
-    /// Right passwords only, so that wrong ones cannot push them out. Each is bound to its address,
-    /// or a client could test guesses here at no cost.
+    /// Only correct passwords are cached, so wrong ones cannot evict them. Each is bound to its
+    /// address, or any client could test guesses against the cache without the cost of bcrypt.
     remembered: Mutex<VecDeque<hmac::Tag>>,
     addresses: Mutex<HashMap<IpAddr, Weak<Turn>>>,
     bcrypt: Arc<Turn>,
@@ -127,7 +127,7 @@ impl Checker {
         let turn = Arc::clone(&self.bcrypt).lock_owned().await;
         let (checker, users) = (Arc::clone(self), Arc::clone(users));
         let check = move || {
-            // The task takes the turns along, so clients that hang up cannot pile up checks.
+            // The task holds both locks, so clients that hang up cannot pile up checks.
             let _turns = (own_turn, turn);
             (users.verify(&name, &password)).then(|| checker.remember(tag))
         };
@@ -148,17 +148,17 @@ impl Checker {
     }
 
     fn remembers(&self, tag: &hmac::Tag) -> bool {
-        (lock(&self.remembered).iter()).any(|known| known.as_ref() == tag.as_ref())
+        (self.remembered.lock().iter()).any(|known| known.as_ref() == tag.as_ref())
     }
 
     fn remember(&self, tag: hmac::Tag) {
-        let mut remembered = lock(&self.remembered);
+        let mut remembered = self.remembered.lock();
         remembered.truncate(MAX_REMEMBERED - 1);
         remembered.push_front(tag);
     }
 
     fn queue_of(&self, peer: IpAddr) -> Result<Arc<Turn>, Refusal> {
-        let mut addresses = lock(&self.addresses);
+        let mut addresses = self.addresses.lock();
         addresses.retain(|_, queue| queue.strong_count() > 0);
         let place = addresses.entry(peer).or_default();
         if place.strong_count() >= MAX_WAITING_PER_ADDRESS {

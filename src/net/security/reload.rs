@@ -1,15 +1,14 @@
 //! Settings that follow their files, so that a renewed secret needs no restart.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
-
-use crate::store::lock;
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
 
-/// Given the settings in use, if there are any yet.
+/// Reads the files. Its argument is the settings in use, if there are any yet.
 type Load<T> = Box<dyn Fn(Option<&T>) -> Result<T, String> + Send>;
 
 /// Read again when asked for, at most once a second. A bad file leaves the last good settings.
@@ -39,7 +38,7 @@ impl<T: Send + Sync + 'static> Reloaded<T> {
     }
 
     pub(super) fn last(&self) -> Arc<T> {
-        Arc::clone(&lock(&self.current))
+        Arc::clone(&self.current.lock())
     }
 
     /// Only one caller waits for the disk, so a mount that hangs holds up one request.
@@ -57,7 +56,7 @@ impl<T: Send + Sync + 'static> Reloaded<T> {
     fn reload(&self, reader: &mut Reader<T>) {
         match (reader.load)(Some(&self.last())) {
             Ok(settings) => {
-                *lock(&self.current) = Arc::new(settings);
+                *self.current.lock() = Arc::new(settings);
                 reader.problem = None;
             }
             Err(problem) if reader.problem.as_ref() == Some(&problem) => {}
@@ -79,12 +78,12 @@ mod tests {
     async fn a_change_shows_after_a_second_and_a_bad_one_never() {
         let file = Arc::new(Mutex::new(Ok(1)));
         let read = Arc::clone(&file);
-        let settings = Reloaded::new(move |_| lock(&read).clone()).unwrap();
+        let settings = Reloaded::new(move |_| read.lock().clone()).unwrap();
 
-        *lock(&file) = Ok(2);
+        *file.lock() = Ok(2);
         assert_eq!(*settings.get().await, 1);
         for (written, expected) in [(Ok(2), 2), (Err("cut short".into()), 2), (Ok(3), 3)] {
-            *lock(&file) = written;
+            *file.lock() = written;
             advance(Duration::from_secs(1)).await;
             assert_eq!(*settings.get().await, expected);
         }

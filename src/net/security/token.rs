@@ -11,7 +11,7 @@ use super::{credentials, file, reload::Reloaded};
 const MISSING: &str = "this exporter needs a token; send the header `authorization: Bearer TOKEN`";
 const WRONG: &str = "the bearer token is wrong; send the one that the exporter was given";
 
-/// The tokens that are let in. They are held as digests, whose comparison tells no length.
+/// The accepted tokens. They are held as digests, so that comparing them reveals no length.
 #[derive(Clone)]
 pub(crate) struct Tokens(Arc<Reloaded<Vec<Digest>>>);
 

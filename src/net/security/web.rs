@@ -1,16 +1,19 @@
 //! A web config file in force on a port: its TLS, its users and its headers.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::{path::Path, sync::Arc};
 
 use axum::extract::{Extension, Request, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::{Router, middleware, middleware::Next, response::IntoResponse, response::Response};
+use tokio::{net::TcpStream, time::timeout};
 
 use super::file::{self, Fault, File, Text, given, shown};
 use super::passwords::{Checker, Users};
 use super::{reload::Reloaded, tls::Clients, tls::Tls};
-use crate::net::{PROBE_PATHS, connection::Peer};
+use crate::net::connection::{Connection, Peer};
+use crate::net::{PROBE_PATHS, listener::Security, listener::Served};
 
 /// The headers that the toolkit lets a file set, with their values where only some are allowed.
 const HEADERS: [(&str, &[&str]); 5] = [
@@ -26,9 +29,9 @@ const HEADERS: [(&str, &[&str]); 5] = [
 pub(crate) struct WebConfig(Arc<Reloaded<Settings>>);
 
 /// What the file said when it was last read.
-pub(crate) struct Settings {
-    pub(crate) tls: Option<Tls>,
-    pub(crate) http2: bool,
+struct Settings {
+    tls: Option<Tls>,
+    http2: bool,
     headers: HeaderMap,
     users: Option<Arc<Users>>,
 }
@@ -86,15 +89,34 @@ impl WebConfig {
     pub(crate) fn verifies_clients(&self) -> bool {
         (self.0.last().tls.as_ref()).is_some_and(|tls| tls.clients == Clients::Verified)
     }
+}
 
-    pub(crate) async fn settings(&self) -> Arc<Settings> {
-        self.0.get().await
-    }
-
+impl Security for WebConfig {
     /// Asks for a password on every route but the probes, and adds the file's headers.
-    pub(crate) fn guard(&self, routes: Router) -> Router {
+    fn guard(&self, routes: Router) -> Router {
         let state = (self.clone(), Arc::new(Checker::new()));
         routes.layer(middleware::from_fn_with_state(state, guard))
+    }
+
+    fn serve(&self, stream: TcpStream, connection: Connection) -> Served<'_> {
+        Box::pin(async move {
+            let settings = self.0.get().await;
+            let Some(tls) = &settings.tls else {
+                connection.serve(stream, settings.http2).await;
+                return Ok(());
+            };
+            let handshake = timeout(connection.limits.handshake, tls.accept(stream));
+            match connection.stop.run_until_cancelled(handshake).await {
+                Some(Ok(Ok(stream))) => connection.serve(stream, settings.http2).await,
+                // A TCP probe connects and hangs up.
+                Some(Ok(Err(error))) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => {
+                }
+                Some(Ok(Err(error))) => return Err(format!("TLS: {error}")),
+                Some(Err(_)) => return Err("its TLS handshake took too long".into()),
+                None => {}
+            }
+            Ok(())
+        })
     }
 }
 
@@ -104,7 +126,7 @@ async fn guard(
     request: Request,
     next: Next,
 ) -> Response {
-    let settings = config.settings().await;
+    let settings = config.0.get().await;
     let admission = match &settings.users {
         Some(users) if !PROBE_PATHS.contains(&request.uri().path()) => {
             checker.admit(users, peer, request.headers()).await

@@ -32,7 +32,7 @@ pub(super) struct Delivery<'a, T> {
     /// Backoff and `Retry-After` hold from one push to the next.
     not_before: Instant,
     next_warning: Instant,
-    /// Whether the last word in the log is a warning.
+    /// Whether the latest log line was a warning, so that a recovery is logged too.
     has_warned: bool,
 }
 
@@ -62,7 +62,7 @@ impl<'a, T: Transport> Delivery<'a, T> {
             self.drain(deadline, stop).await;
         }
 
-        // There is no later, so the last flush starts without waiting out a backoff.
+        // The process is about to exit, so the last flush does not wait out a backoff.
         (self.not_before, self.backoff) = (Instant::now(), FIRST_BACKOFF);
         let deadline = Instant::now() + self.settings.push_timeout.min(LAST_FLUSH);
         self.outbox.collect(snapshot(), true);

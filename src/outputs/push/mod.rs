@@ -9,6 +9,7 @@ mod health;
 mod outbox;
 pub(crate) mod series;
 mod settings;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod traces;

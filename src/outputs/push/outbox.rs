@@ -1,8 +1,8 @@
-//! The requests that wait for an answer, and what the next delta is measured from.
+//! The requests that wait for an answer, and the snapshot that the next deltas start from.
 //!
-//! A request that got no answer may have arrived all the same, so a delta is never folded into a
-//! newer one: it is sent again byte for byte. Meanwhile no more deltas are cut, since the series
-//! themselves keep adding up. Only a series that ends in that time has to be saved here.
+//! A request that got no answer may have arrived, so it is sent again byte for byte and never
+//! merged with a newer one. No new deltas are computed meanwhile, since the series keep adding up
+//! in the store. Only the last delta of a series that expires in that time has to be saved here.
 
 use std::{collections::VecDeque, sync::Arc, time::SystemTime};
 
@@ -27,7 +27,7 @@ pub(super) struct Outbox<'a> {
     settings: &'a Settings,
     health: &'a PushHealth,
     waiting: VecDeque<Batch>,
-    /// What deltas have been cut up to.
+    /// The snapshot up to which deltas have been computed.
     covered: Arc<Snapshot>,
     /// The newest snapshot, which is ahead of `covered` in an outage.
     seen: Arc<Snapshot>,
@@ -47,7 +47,8 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    /// Takes in a snapshot. Its deltas are cut only if no older ones wait, or if it is the last.
+    /// Queues the requests for a snapshot. Deltas wait until the older ones are sent, unless it
+    /// `is_last`.
     pub fn collect(&mut self, snapshot: Arc<Snapshot>, is_last: bool) {
         let now = Series::of(&snapshot);
         if self.settings.encoding.temporality == Temporality::Cumulative {

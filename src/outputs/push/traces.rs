@@ -17,11 +17,10 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, metadata::MetadataMap};
 
 use super::settings::{Protocol, Settings};
-use super::transport;
 use super::variables::{SettingError, Signal};
+use super::{spans, transport};
 use crate::net::client;
-use crate::store::Store;
-use crate::store::slow_steps::{Loss, spans};
+use crate::store::{Store, slow_steps::Loss};
 
 /// Keeps a request under nginx's 1 MiB, even with the longest names.
 const SPANS_PER_REQUEST: usize = 1000;
@@ -154,8 +153,8 @@ fn exporter(settings: &Settings) -> Result<SpanExporter, SettingError> {
     built.map_err(|cause| settings.endpoint.error(settings.redact(&cause.to_string())))
 }
 
-/// Sends its client's headers in place of those that the crate has read from the variables, in
-/// which it leaves quotes.
+/// Replaces the headers that opentelemetry-otlp reads from the variables, since it leaves quotes in
+/// them.
 #[derive(Debug)]
 struct OwnHeaders(reqwest::Client);
 
@@ -176,7 +175,7 @@ impl HttpClient for OwnHeaders {
     }
 }
 
-/// With the user and password of the URL, which the crate would not send.
+/// The configured headers, plus basic auth from the URL, which opentelemetry-otlp would not send.
 fn http_headers(settings: &Settings) -> HeaderMap {
     let (mut headers, url) = (settings.headers.clone(), &settings.url);
     if !url.username().is_empty() || url.password().is_some() {

@@ -1,7 +1,9 @@
-//! A snapshot in the formats that Prometheus scrapes.
+//! `/metrics`: a snapshot in the formats that Prometheus scrapes.
 
 mod collector;
+mod negotiate;
 mod protobuf;
+pub(crate) mod route;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -1,4 +1,4 @@
-//! AMD's cards, from the files that the amdgpu driver keeps in sysfs.
+//! AMD's GPUs, from the files that the amdgpu driver keeps in sysfs.
 //!
 //! Only the files named here are opened. Others are costly: `pcie_bw` blocks for a second.
 
@@ -8,8 +8,8 @@ use std::{collections::BTreeSet, fs};
 
 use inferometer_model::catalogue::{self, Metric};
 
-use super::sheet::{Nameplate, Sheet};
-use super::{AMDGPU, Card, NoCards, Vendor, shown};
+use super::poll::{GpuInfo, Poll};
+use super::{AMDGPU, Gpu, NoGpus, Vendor, shown};
 
 /// A file in sysfs holds at most a page.
 const MAX_FILE_BYTES: u64 = 4096;
@@ -17,7 +17,7 @@ const MAX_FILE_BYTES: u64 = 4096;
 /// More channels of one kind than amdgpu has.
 const CHANNELS: u32 = 8;
 
-/// Any other error says that a card lacks the reading.
+/// These errors fail a poll. Any other means that the GPU does not have the reading.
 const FAULTS: [ErrorKind; 3] = [
     ErrorKind::PermissionDenied,
     ErrorKind::ResourceBusy,
@@ -33,34 +33,35 @@ impl Vendor for Amd {
         AMDGPU
     }
 
-    fn discover(&self) -> Result<Vec<Box<dyn Card>>, NoCards> {
+    fn discover(&self) -> Result<Vec<Box<dyn Gpu>>, NoGpus> {
         let drm = self.root.join("class/drm");
-        let none = || NoCards::Absent(format!("no amdgpu card in {}", shown(&drm)));
+        let none = || NoGpus::Absent(format!("no amdgpu card in {}", shown(&drm)));
         let entries = fs::read_dir(&drm).map_err(|error| match error.kind() {
             ErrorKind::NotFound => none(),
-            _ => NoCards::Failed(format!("cannot list {}: {error}", shown(&drm))),
+            _ => NoGpus::Failed(format!("cannot list {}: {error}", shown(&drm))),
         })?;
         let driver_version = line(&self.root.join("module/amdgpu/version"));
-        let mut cards: Vec<_> = (entries.flatten())
-            .filter_map(|entry| AmdCard::at(&entry.path(), driver_version.clone()))
+        let mut gpus: Vec<_> = (entries.flatten())
+            .filter_map(|entry| AmdGpu::at(&entry.path(), driver_version.clone()))
             .collect();
-        if cards.is_empty() {
+        if gpus.is_empty() {
             return Err(none());
         }
-        // The numbers in sysfs also count the server's own display, and partitions of cards.
-        cards.sort_by_key(|card| (card.plate.pci_address.clone(), card.number));
-        Ok(cards.into_iter().map(|card| Box::new(card) as _).collect())
+        // sysfs also numbers the server's display adapter and GPU partitions, so its numbers have
+        // gaps.
+        gpus.sort_by_key(|gpu| (gpu.info.pci_address.clone(), gpu.number));
+        Ok(gpus.into_iter().map(|gpu| Box::new(gpu) as _).collect())
     }
 }
 
-struct AmdCard {
+struct AmdGpu {
     number: u32,
     device: PathBuf,
-    plate: Nameplate,
+    info: GpuInfo,
 }
 
-impl AmdCard {
-    /// Reads only what the PCI bus knows, and so leaves the card asleep.
+impl AmdGpu {
+    /// Reads only what the PCI bus knows, and so leaves the GPU asleep.
     fn at(path: &Path, driver_version: Option<String>) -> Option<Self> {
         let name = path.file_name()?.to_str()?;
         let number = name.strip_prefix("card")?.parse().ok()?;
@@ -72,7 +73,7 @@ impl AmdCard {
             None => line(&device.join("vendor"))? == "0x1002",
         };
         let pci_address = field("PCI_SLOT_NAME=").map(String::from);
-        let plate = Nameplate {
+        let info = GpuInfo {
             id: name.into(),
             uuid: None,
             vendor: "AMD",
@@ -83,34 +84,34 @@ impl AmdCard {
         is_amdgpu.then_some(Self {
             number,
             device,
-            plate,
+            info,
         })
     }
 }
 
-impl Card for AmdCard {
-    fn read(&mut self, sheet: &mut Sheet) {
+impl Gpu for AmdGpu {
+    fn read(&mut self, poll: &mut Poll) {
         let file = |name| self.device.join(name);
         if !self.device.is_dir() {
-            return sheet.fail(format!("{} is gone", shown(&self.device)));
+            return poll.fail(format!("{} is gone", shown(&self.device)));
         }
         // Reading a sensor would wake it.
         if line(&file("power/runtime_status")).is_some_and(|state| state.starts_with("suspend")) {
-            return sheet.name(&self.plate);
+            return poll.identify(&self.info);
         }
-        if self.plate.uuid.is_none() {
+        if self.info.uuid.is_none() {
             // As rocminfo spells it.
-            self.plate.uuid = line(&file("unique_id")).map(|id| format!("GPU-{id}"));
-            self.plate.model = line(&file("product_name")).or(self.plate.model.take());
+            self.info.uuid = line(&file("unique_id")).map(|id| format!("GPU-{id}"));
+            self.info.model = line(&file("product_name")).or(self.info.model.take());
         }
-        sheet.name(&self.plate);
+        poll.identify(&self.info);
 
         let general = [("hw.gpu.task", "general")];
         match read(&file("gpu_busy_percent")) {
-            Ok(text) => sheet.gauge(&catalogue::CARD_UTILIZATION, &general, parse(&text, 100.0)),
+            Ok(text) => poll.gauge(&catalogue::CARD_UTILIZATION, &general, parse(&text, 100.0)),
             // During a reset the files are there, and every read of them is refused.
             Err(error) if FAULTS.contains(&error.kind()) => {
-                sheet.fail(format!("cannot read gpu_busy_percent: {error}"));
+                poll.fail(format!("cannot read gpu_busy_percent: {error}"));
             }
             Err(_) => {}
         }
@@ -119,22 +120,22 @@ impl Card for AmdCard {
             (&catalogue::CARD_MEMORY_USAGE, "mem_info_vram_used", 1.0),
             (&catalogue::CARD_MEMORY_LIMIT, "mem_info_vram_total", 1.0),
         ] {
-            sheet.gauge(metric, &[], number(&file(name), per_unit));
+            poll.gauge(metric, &[], number(&file(name), per_unit));
         }
         let monitors = fs::read_dir(file("hwmon")).into_iter().flatten().flatten();
         if let Some(hwmon) = monitors.map(|entry| entry.path()).min() {
-            read_sensors(&hwmon, sheet);
+            read_sensors(&hwmon, poll);
         }
     }
 }
 
 /// The units are hwmon's: µW, m°C, mV and Hz.
-fn read_sensors(hwmon: &Path, sheet: &mut Sheet) {
+fn read_sensors(hwmon: &Path, poll: &mut Poll) {
     let value = |name: &str, per_unit| number(&hwmon.join(name), per_unit);
     let power = value("power1_average", 1e6).or_else(|| value("power1_input", 1e6));
-    sheet.gauge(&catalogue::CARD_POWER, &[], power);
+    poll.gauge(&catalogue::CARD_POWER, &[], power);
     let cap = value("power1_cap", 1e6).filter(|&watts| watts > 0.0);
-    sheet.gauge(&catalogue::CARD_POWER_LIMIT, &[], cap);
+    poll.gauge(&catalogue::CARD_POWER_LIMIT, &[], cap);
 
     let mut channels = |kind, metric: &'static Metric, label, per_unit| {
         let mut seen = BTreeSet::new();
@@ -146,13 +147,13 @@ fn read_sensors(hwmon: &Path, sheet: &mut Sheet) {
                 .map(common_name)
                 .filter(|name| seen.insert(name.clone()))
                 .unwrap_or_else(|| channel.clone());
-            sheet.gauge(metric, &[(label, &name)], Some(input));
+            poll.gauge(metric, &[(label, &name)], Some(input));
             if kind == "temp" {
                 for (file, limit) in [("crit", "high.degraded"), ("emergency", "high.critical")] {
                     let labels = [(label, &*name), ("hw.limit_type", limit)];
                     let celsius = value(&format!("{channel}_{file}"), per_unit);
                     let celsius = celsius.filter(|&celsius| celsius > 0.0);
-                    sheet.gauge(&catalogue::CARD_TEMPERATURE_LIMIT, &labels, celsius);
+                    poll.gauge(&catalogue::CARD_TEMPERATURE_LIMIT, &labels, celsius);
                 }
             }
         }
@@ -163,7 +164,7 @@ fn read_sensors(hwmon: &Path, sheet: &mut Sheet) {
     channels("freq", &catalogue::CARD_CLOCK, "clock_domain", 1.0);
 }
 
-/// The name that the same thing has on NVIDIA's cards.
+/// Renames a sensor or clock to match the labels of NVIDIA's GPUs.
 fn common_name(label: String) -> String {
     match &*label {
         "sclk" => "compute".into(),
@@ -178,7 +179,7 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(text.trim_matches(is_padding).into())
 }
 
-/// A file that a card does not support is missing, is empty or gives an error.
+/// A file that a GPU does not support is missing, is empty or gives an error.
 fn line(path: &Path) -> Option<String> {
     read(path).ok().filter(|text| !text.is_empty())
 }

@@ -1,32 +1,31 @@
-//! The cards' own readings. A vendor's calls can hang, so they run on threads of their own, and a
-//! snapshot takes only what those threads have left.
+//! Polls GPUs for their utilization, memory, power and errors. A driver's calls can hang, so they
+//! run on their own threads, and a snapshot takes the latest results.
 
 mod amd;
-mod indices;
 #[cfg(target_os = "linux")]
 mod nvidia;
+mod poll;
 mod poller;
-mod sheet;
-mod watch;
+mod tracker;
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{path::PathBuf, thread};
 
 use inferometer_model::{Reading, catalogue, printable};
+use parking_lot::{Condvar, Mutex};
 
-pub(crate) use indices::Indices;
-pub(crate) use watch::{DEADLINE, Outcome};
+pub(crate) use tracker::{DEADLINE, Outcome};
 
-use crate::store::lock;
-use sheet::Sheet;
-use watch::Watch;
+use crate::store::gpu_indices::Indices;
+use poll::Poll;
+use tracker::CallTracker;
 
 /// The names of the vendors in the `source` label.
 pub(crate) const NVML: &str = "nvml";
 pub(crate) const AMDGPU: &str = "amdgpu";
 
-/// Where to look for cards. A vendor with no path is left alone.
+/// Where to look for GPUs. A vendor without a path is skipped.
 pub(crate) struct Settings {
     pub(crate) nvml_library: Option<PathBuf>,
     pub(crate) sysfs_root: Option<PathBuf>,
@@ -36,24 +35,24 @@ pub(crate) struct Settings {
 trait Vendor: Send {
     fn source(&self) -> &'static str;
 
-    /// The cards in the order of their indices. It asks nothing of any one card, which may hang.
-    fn discover(&self) -> Result<Vec<Box<dyn Card>>, NoCards>;
+    /// The GPUs in index order. It must not query any of them, since one that hangs would hide all.
+    fn discover(&self) -> Result<Vec<Box<dyn Gpu>>, NoGpus>;
 }
 
-enum NoCards {
-    /// The machine has none of this vendor's, which is no fault.
+enum NoGpus {
+    /// The machine has no GPU of this vendor, which is not an error.
     Absent(String),
     Failed(String),
 }
 
-trait Card: Send {
-    /// Names the card on `sheet`, and then writes whatever it can read.
-    fn read(&mut self, sheet: &mut Sheet);
+trait Gpu: Send {
+    /// Calls [`Poll::identify`], and then adds whatever can be read.
+    fn read(&mut self, poll: &mut Poll);
 }
 
-/// The latest of every card. Its threads end with the process, since a hung one cannot be joined.
+/// Each GPU's latest readings. Its threads are never joined, since one may hang in the driver.
 #[derive(Default)]
-pub(crate) struct Devices {
+pub(crate) struct GpuMonitor {
     drivers: Mutex<Vec<Driver>>,
     changed: Condvar,
     pub(crate) indices: Arc<Indices>,
@@ -61,23 +60,22 @@ pub(crate) struct Devices {
 
 struct Driver {
     source: &'static str,
-    discovery: Watch,
+    discovery: CallTracker,
     absence: Option<String>,
-    cards: Vec<Watch>,
+    gpus: Vec<CallTracker>,
 }
 
-/// What is known of one vendor at some moment. An outcome is missing until the first call ends or
-/// is overdue.
+/// The state of one vendor. An outcome is missing until the first call ends or is overdue.
 pub(crate) struct Status {
     pub(crate) source: &'static str,
     pub(crate) discovery: Option<Outcome>,
-    /// Why there are no cards.
+    /// Why there are no GPUs.
     pub(crate) absence: Option<String>,
-    pub(crate) cards: Vec<Option<Outcome>>,
+    pub(crate) gpus: Vec<Option<Outcome>>,
 }
 
-impl Devices {
-    /// Returns at once. With `log`, each change in the health of a driver or card is logged.
+impl GpuMonitor {
+    /// Returns at once. With `log`, each change in the health of a driver or GPU is logged.
     pub(crate) fn start(settings: Settings, log: bool) -> Arc<Self> {
         let mut vendors: Vec<Box<dyn Vendor>> = Vec::new();
         #[cfg(target_os = "linux")]
@@ -88,35 +86,33 @@ impl Devices {
             vendors.push(Box::new(amd::Amd { root }));
         }
 
-        let devices = Arc::new(Self::default());
-        for (place, vendor) in vendors.into_iter().enumerate() {
+        let monitor = Arc::new(Self::default());
+        for (driver_index, vendor) in vendors.into_iter().enumerate() {
             let source = vendor.source();
-            lock(&devices.drivers).push(Driver {
+            monitor.drivers.lock().push(Driver {
                 source,
-                discovery: Watch::begun(source.into(), log, Instant::now()),
+                discovery: CallTracker::begun(source.into(), log, Instant::now()),
                 absence: None,
-                cards: Vec::new(),
+                gpus: Vec::new(),
             });
             let poller = poller::Poller {
-                devices: Arc::clone(&devices),
-                place,
+                monitor: Arc::clone(&monitor),
+                driver_index,
                 interval: settings.interval,
                 log,
             };
             spawn(source, move || poller.discover(&*vendor));
         }
-        devices
+        monitor
     }
 
-    /// Waits until every card has been polled `polls` times, or `limit` has passed.
+    /// Waits until every GPU has been polled `polls` times, or `limit` has passed.
     pub(crate) fn wait(&self, polls: u64, limit: Duration) {
         let is_behind = |driver: &Driver| {
-            driver.discovery.calls() == 0 || driver.cards.iter().any(|card| card.calls() < polls)
+            driver.discovery.calls() == 0 || driver.gpus.iter().any(|gpu| gpu.calls() < polls)
         };
-        let waited = (self.changed).wait_timeout_while(lock(&self.drivers), limit, |drivers| {
-            drivers.iter().any(is_behind)
-        });
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
+        let any_behind = |drivers: &mut Vec<Driver>| drivers.iter().any(is_behind);
+        (self.changed).wait_while_for(&mut self.drivers.lock(), any_behind, limit);
     }
 
     pub(crate) fn statuses(&self, now: Instant) -> Vec<Status> {
@@ -124,12 +120,12 @@ impl Devices {
             source: driver.source,
             discovery: driver.discovery.outcome(now),
             absence: driver.absence.clone(),
-            cards: (driver.cards.iter_mut().map(|card| card.outcome(now))).collect(),
+            gpus: (driver.gpus.iter_mut().map(|gpu| gpu.outcome(now))).collect(),
         };
-        lock(&self.drivers).iter_mut().map(status).collect()
+        self.drivers.lock().iter_mut().map(status).collect()
     }
 
-    /// The cards' readings, and the health of each driver and card.
+    /// The GPUs' readings, and the health of each driver and GPU.
     pub(crate) fn readings(&self) -> Vec<Reading> {
         let (mut readings, now) = (Vec::new(), SystemTime::now());
         for status in self.statuses(Instant::now()) {
@@ -141,11 +137,11 @@ impl Devices {
                 (None, Some(_)) => "failed",
                 (None, None) => "ok",
             };
-            let cards = Reading::new(&catalogue::EXPORTER_CARDS, now, status.cards.len() as f64);
-            readings.push(cards.with("source", status.source).with("status", state));
+            let gpus = Reading::new(&catalogue::EXPORTER_CARDS, now, status.gpus.len() as f64);
+            readings.push(gpus.with("source", status.source).with("status", state));
             if status.absence.is_none() {
-                let cards = status.cards.into_iter().flatten();
-                for outcome in [discovery].into_iter().chain(cards) {
+                let gpus = status.gpus.into_iter().flatten();
+                for outcome in [discovery].into_iter().chain(gpus) {
                     readings.extend(outcome.into_readings(now));
                 }
             }
@@ -153,13 +149,13 @@ impl Devices {
         readings
     }
 
-    fn update(&self, place: usize, change: impl FnOnce(&mut Driver)) {
-        change(&mut lock(&self.drivers)[place]);
+    fn update(&self, driver_index: usize, change: impl FnOnce(&mut Driver)) {
+        change(&mut self.drivers.lock()[driver_index]);
         self.changed.notify_all();
     }
 }
 
-/// A thread that cannot start shows as a call that is overdue.
+/// If the thread cannot start, its first call is reported as overdue.
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
     if let Err(error) = thread::Builder::new().name(name.into()).spawn(work) {
         tracing::warn!("{name}: cannot start its thread: {error}");

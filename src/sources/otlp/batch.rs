@@ -1,4 +1,4 @@
-//! One request's spans on their way into the store: all the good ones or, if it is refused, none.
+//! Records the valid spans of one request. A request that is refused records nothing.
 
 use std::{collections::BTreeMap, mem, ops::Range, rc::Rc, time::SystemTime};
 
@@ -6,15 +6,15 @@ use inferometer_model::{Event, Identity};
 use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTracePartialSuccess, ExportTraceServiceResponse,
 };
+use parking_lot::Mutex;
 
+use super::engines::{self, Fingerprint};
 use super::protobuf::{self, Sink};
-use super::{op, step};
-use crate::sources::ingest::engines::{self, Description};
-use crate::sources::ingest::refusal::Refusal;
-use crate::sources::ingest::span::{Attributes, BadSpan, Span, Value};
-use crate::sources::ingest::{Ingest, Rules, names::Names};
-use crate::store::lock;
-use crate::store::slow_steps;
+use super::span::{Attributes, BadSpan, Span, Value};
+use super::{Receiver, names::Names, op, step};
+use crate::net::refusal::Refusal;
+use crate::sources::ingest::Ingest;
+use crate::store::{rules::Rules, slow_steps};
 
 /// The `source` label of accepted spans.
 pub(super) const SOURCE: &str = "spans";
@@ -24,17 +24,18 @@ pub(super) const MAX_PENDING: usize = 2048;
 
 /// Records the spans of `request`, which is protobuf.
 pub(super) fn record(
-    ingest: &Ingest,
+    receiver: &Receiver,
     request: &[u8],
 ) -> Result<ExportTraceServiceResponse, Refusal> {
     let mut batch = Batch {
-        ingest,
+        ingest: &receiver.ingest,
+        repeats: &receiver.repeats,
         unchecked: Some(request),
         // Few spans take less than this many bytes.
         events: Vec::with_capacity((request.len() / 64).min(MAX_PENDING)),
-        names: mem::take(&mut lock(&ingest.names)),
+        names: mem::take(&mut receiver.names.lock()),
         runs: Vec::new(),
-        described: Vec::new(),
+        fingerprints: Vec::new(),
         resource: None,
         with_model: None,
         spans: 0,
@@ -42,23 +43,24 @@ pub(super) fn record(
     };
     protobuf::decode(request, &mut batch)?;
     batch.flush();
-    mem::swap(&mut batch.names, &mut lock(&ingest.names));
+    mem::swap(&mut batch.names, &mut receiver.names.lock());
     Ok(batch.finish())
 }
 
 struct Batch<'a> {
     ingest: &'a Ingest,
-    /// The request, until it is known that it will not be refused.
+    repeats: &'a Mutex<engines::Repeats>,
+    /// The request, until the whole of it is known to be well formed.
     unchecked: Option<&'a [u8]>,
     events: Vec<Event>,
     names: Names,
-    /// Whose `events` are: so many of one identity, then so many of the next.
+    /// The identities of `events`, each with the number of consecutive events that it owns.
     runs: Vec<(Rc<Identity>, usize)>,
-    /// The spans that describe a request to a model, each with its place in `events`.
-    described: Vec<(Description, Range<usize>)>,
+    /// The spans that describe an inference request, each with its range in `events`.
+    fingerprints: Vec<(Fingerprint, Range<usize>)>,
     /// The identity of the current resource, once a span has needed it.
     resource: Option<Rc<Identity>>,
-    /// The same with the model that a span named last.
+    /// That identity, plus the model that the latest span named.
     with_model: Option<Rc<Identity>>,
     spans: u64,
     /// For each reason, how many spans had it, and what was wrong with the first.
@@ -90,13 +92,13 @@ impl Sink for Batch<'_> {
 
 impl Batch<'_> {
     fn add(&mut self, span: &Span) -> Result<(), BadSpan> {
-        // A Collector has sent our own trace back, whose ops are in a recorder's totals.
-        if span.scope == slow_steps::spans::SCOPE {
+        // A Collector has sent our own slow step back. A recorder has counted its ops already.
+        if span.scope == slow_steps::SCOPE {
             return Ok(());
         }
         let (rules, before) = (&self.ingest.rules, self.events.len());
         let model = engines::read(span, &mut self.names, &mut self.events)?;
-        let told = before..self.events.len();
+        let reported = before..self.events.len();
         if !step::read(span, &mut self.events)?
             && let Some(name) = self.names.op(span.name, rules)
         {
@@ -109,10 +111,10 @@ impl Batch<'_> {
 
         let resource =
             &*(self.resource).get_or_insert_with(|| Rc::new(identity(span.resource, rules)));
-        if !told.is_empty() {
+        if !reported.is_empty() {
             let service = resource.get(Identity::SERVICE);
-            let description = Description::of(span, service, model, &self.events[told.clone()]);
-            self.described.extend(description.zip(Some(told)));
+            let fingerprint = Fingerprint::of(span, service, model, &self.events[reported.clone()]);
+            self.fingerprints.extend(fingerprint.zip(Some(reported)));
         }
         let identity = match model.filter(|_| resource.get(Identity::MODEL).is_none()) {
             None => resource,
@@ -129,18 +131,18 @@ impl Batch<'_> {
         Ok(())
     }
 
-    /// The places in `events` of what other spans have told already, in rising order. It waits for
-    /// the flush, so that a refused request is not remembered.
+    /// The indices in `events`, in rising order, of what other spans have reported already. It runs
+    /// only at a flush, so that the spans of a refused request are not remembered.
     fn repeated(&mut self) -> Vec<usize> {
-        let mut places = Vec::new();
-        if !self.described.is_empty() {
-            let mut repeats = lock(&self.ingest.repeats);
-            for (description, told) in self.described.drain(..) {
-                let known = repeats.add(&description);
-                places.extend(told.filter(|&place| known.covers(&self.events[place])));
+        let mut repeated = Vec::new();
+        if !self.fingerprints.is_empty() {
+            let mut repeats = self.repeats.lock();
+            for (fingerprint, reported) in self.fingerprints.drain(..) {
+                let known = repeats.add(&fingerprint);
+                repeated.extend(reported.filter(|&index| known.covers(&self.events[index])));
             }
         }
-        places
+        repeated
     }
 
     fn flush(&mut self) {
@@ -150,7 +152,7 @@ impl Batch<'_> {
         let mut events = self.events.iter().enumerate();
         for (identity, count) in self.runs.drain(..) {
             let mut run = (events.by_ref().take(count))
-                .filter(|(place, _)| repeated.next_if_eq(place).is_none())
+                .filter(|(index, _)| repeated.next_if_eq(index).is_none())
                 .map(|(_, event)| event);
             self.ingest.store.record(&identity, &mut run, now);
             run.for_each(drop);

@@ -1,6 +1,8 @@
 //! Turns OTLP/JSON into the protobuf of the same request, so that one decoder reads both.
 //!
-//! It streams, keeps only the fields in use, and writes no more bytes than it reads.
+//! It streams, keeps only the fields in use, and writes no more bytes than it reads. The serde
+//! types of opentelemetry-proto would hold the whole request as a tree outside the memory budget,
+//! and they take neither `snake_case` fields nor the names of enum values.
 
 use std::{cell::Cell, fmt};
 
@@ -9,7 +11,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqA
 
 use super::protobuf::{MAX_DEPTH, too_deep};
 use super::schema::{self, Field, Type};
-use crate::sources::ingest::refusal::{Reason, Refusal};
+use crate::net::refusal::{Reason, Refusal};
 
 pub(super) fn to_protobuf(json: &[u8], out: &mut Vec<u8>) -> Result<(), Refusal> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
@@ -115,7 +117,7 @@ impl Writer<'_> {
     }
 }
 
-/// The decoder refuses a span with this time, and keeps the others.
+/// Stands for an invalid time. The decoder rejects that span and keeps the others.
 const NOT_A_TIME: u64 = u64::MAX;
 
 impl<'de> DeserializeSeed<'de> for Writer<'_> {

@@ -1,34 +1,36 @@
-//! The OTLP trace receivers. Either transport reads a body, JSON becomes protobuf, and one decoder
-//! hands its spans to a batch.
+//! Receives OTLP traces. `grpc` or `http` reads a body, `json` converts it to protobuf if need be,
+//! `protobuf` decodes its spans, and `batch` turns them into events with `engines`, `step` and `op`.
 
 mod batch;
+mod engines;
 mod grpc;
 mod http;
 mod json;
+mod names;
 mod op;
-mod port;
 mod protobuf;
 mod schema;
+mod span;
 mod step;
 #[cfg(test)]
 mod tests;
 mod wire;
 
-use std::{panic, sync::Arc, time::Duration};
+use std::{panic, sync::Arc};
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, header::AsHeaderName};
-use axum::routing::any;
-use axum::{Router, response::Response};
+use axum::{Router, http::HeaderMap, response::Response, routing::any};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-pub(crate) use port::{grpc_or_http, with_token};
-
+use crate::net::body::Buffer;
+use crate::net::content::{ContentType, header_token};
+use crate::net::refusal::{Reason, Refusal};
 use crate::sources::ingest::Ingest;
-use crate::sources::ingest::body::{Buffer, Incoming};
-use crate::sources::ingest::refusal::{Reason, Refusal};
-use crate::sources::ingest::span::BadSpan;
+use span::BadSpan;
 
 const HTTP_PATH: &str = "/v1/traces";
 const GRPC_PATH: &str = "/opentelemetry.proto.collector.trace.v1.TraceService/Export";
@@ -39,61 +41,57 @@ const MAX_INLINE_BYTES: usize = 512 << 10;
 /// The cores that large bodies may keep busy; the node's others belong to the inference server.
 static DECODERS: Semaphore = Semaphore::const_new(2);
 
-/// What a busy exporter asks a sender to wait.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
-
-/// OTLP/HTTP. It has a fallback, so a router that is merged with it must have none.
-pub(crate) fn http_routes(ingest: Arc<Ingest>) -> Router {
-    create_series(&ingest);
-    (Router::new().route(HTTP_PATH, any(http::export)))
-        .fallback(misdirected)
-        .with_state(ingest)
+struct Receiver {
+    ingest: Arc<Ingest>,
+    /// A batch takes this cache while it works, so a concurrent batch starts with an empty one.
+    names: Mutex<names::Names>,
+    repeats: Mutex<engines::Repeats>,
 }
 
-/// OTLP/gRPC. It has a fallback too.
-pub(crate) fn grpc_routes(ingest: Arc<Ingest>) -> Router {
-    create_series(&ingest);
-    (Router::new().route(GRPC_PATH, any(grpc::export)))
-        .fallback(misdirected)
-        .with_state(ingest)
-}
-
-/// A counter that first appears above zero loses that rise to `rate()`.
-fn create_series(ingest: &Ingest) {
+/// The routers for gRPC and for HTTP. Each has a fallback, so one merged with it must have none.
+pub(crate) fn routes(ingest: Arc<Ingest>) -> [Router; 2] {
+    // `rate()` misses the first rise of a counter that does not start at zero.
     ingest.health.count_accepted(batch::SOURCE, 0);
     for reason in (Reason::ALL.map(Reason::as_str).iter()).chain(&BadSpan::REASONS) {
         ingest.health.count_dropped(reason, 0);
     }
+    let receiver = Arc::new(Receiver {
+        ingest,
+        names: Mutex::default(),
+        repeats: Mutex::default(),
+    });
+    let grpc = Router::new().route(GRPC_PATH, any(grpc::export));
+    let http = Router::new().route(HTTP_PATH, any(http::export));
+    [grpc, http].map(|routes| routes.fallback(misdirected).with_state(receiver.clone()))
+}
+
+/// Both transports on one port.
+pub(crate) fn grpc_or_http(grpc: Router, http: Router) -> Router {
+    Router::new().fallback(async move |request: Request| {
+        let is_grpc = ContentType::of(request.headers()) == ContentType::Grpc;
+        let routes = if is_grpc { grpc } else { http };
+        TowerToHyperService::new(routes).call(request).await
+    })
 }
 
 /// Refuses, in the sender's own protocol, a request for anything that its port does not serve.
-async fn misdirected(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
-    let (head, body) = request.into_parts();
-    drop(Incoming::new(body, &ingest.budget));
+async fn misdirected(State(receiver): State<Arc<Receiver>>, request: Request) -> Response {
     let is_other_signal = |word| matches!(word, "metrics" | "logs" | "profiles");
-    let refusal = match head.uri.path() {
+    let refusal = match request.uri().path() {
         HTTP_PATH => Reason::WrongPath.because(
             "this port takes OTLP/gRPC; send OTLP/HTTP to the --otlp-http port, 4318 by default",
         ),
         GRPC_PATH => Reason::WrongPath.because(
             "this port takes OTLP/HTTP; send OTLP/gRPC to the --otlp-grpc port, 4317 by default",
         ),
-        "/metrics" if head.method.is_safe() => Reason::WrongPath
+        "/metrics" if request.method().is_safe() => Reason::WrongPath
             .because("this port takes spans; /metrics is on the --listen port, 9464 by default"),
         path if path.split(['/', '.']).any(is_other_signal) => wrong_signal(),
         _ => Reason::WrongPath.because(format!(
             "no such path; spans go to {HTTP_PATH} over HTTP, or to TraceService/Export over gRPC"
         )),
     };
-    refuse(&ingest, &head.headers, refusal)
-}
-
-pub(super) fn refuse(ingest: &Ingest, request: &HeaderMap, refusal: Refusal) -> Response {
-    if grpc::is_grpc(request) {
-        grpc::refuse(ingest, refusal)
-    } else {
-        http::refuse(ingest, request, refusal)
-    }
+    receiver.ingest.refuse_unread(request, refusal)
 }
 
 fn wrong_signal() -> Refusal {
@@ -101,13 +99,6 @@ fn wrong_signal() -> Refusal {
         "inferometer takes OTLP traces only, not metrics, logs or profiles; send those to a \
          Collector, or set OTEL_METRICS_EXPORTER=none and OTEL_LOGS_EXPORTER=none",
     )
-}
-
-/// A header's value up to its parameters, in lower case. It is empty if there is none.
-fn header_token(headers: &HeaderMap, name: impl AsHeaderName) -> String {
-    let value = String::from_utf8_lossy(headers.get(name).map_or(&[], |value| value.as_bytes()));
-    let token = value.split(';').next().unwrap_or_default();
-    token.trim().to_ascii_lowercase()
 }
 
 /// Whether the header `name` says gzip rather than no compression.
@@ -121,29 +112,23 @@ fn is_gzip(headers: &HeaderMap, name: &'static str) -> Result<bool, Refusal> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Format {
-    Protobuf,
-    Json,
-}
-
 async fn record(
-    ingest: &Arc<Ingest>,
-    format: Format,
+    receiver: &Arc<Receiver>,
+    content: ContentType,
     body: Buffer,
 ) -> Result<ExportTraceServiceResponse, Refusal> {
     let is_small = body.len() <= MAX_INLINE_BYTES;
-    let converted = match format {
-        Format::Protobuf => None,
-        Format::Json => Some(body.twin().await?),
+    let converted = match content {
+        ContentType::Json => Some(body.second_buffer().await?),
+        _ => None,
     };
-    let ingest = Arc::clone(ingest);
+    let receiver = Arc::clone(receiver);
     let work = move || match converted {
-        None => batch::record(&ingest, &body),
+        None => batch::record(&receiver, &body),
         Some(mut converted) => {
             json::to_protobuf(&body, converted.as_mut_vec())?;
             drop(body);
-            batch::record(&ingest, &converted)
+            batch::record(&receiver, &converted)
         }
     };
     if is_small {

@@ -1,10 +1,10 @@
-//! A span as an op, refined by its `inferometer.*` attributes.
+//! Reads a span as one call of an op, refined by its `inferometer.*` attributes.
 
 use std::str::FromStr;
 
 use inferometer_model::{Call, Clock, Counter, Device, Event, EventType, Gpu, Name, OpKey, Phase};
 
-use crate::sources::ingest::span::{Attributes, BadSpan, Sent, Span, Value};
+use super::span::{Attributes, BadSpan, RawValue, Span, Value};
 
 const PREFIX: &str = "inferometer.";
 const EVENT_TYPE: &str = "inferometer.event_type";
@@ -48,10 +48,10 @@ fn label<T: Copy + Default + FromStr>(
     all: &[T],
     as_str: impl Fn(T) -> &'static str,
 ) -> Result<T, BadSpan> {
-    let Some(sent) = attributes.as_sent(key) else {
+    let Some(sent) = attributes.raw(key) else {
         return Ok(T::default());
     };
-    let is_exactly = |&value: &T| sent == Sent::Text(as_str(value).as_bytes());
+    let is_exactly = |&value: &T| sent == RawValue::Text(as_str(value).as_bytes());
     let loosely = || match attributes.get(key) {
         None => Some(T::default()),
         Some(Value::Text(text)) => text.parse().ok(),

@@ -7,9 +7,9 @@ use std::{str, time::Duration};
 
 use inferometer_model::{MAX_DURATION, TraceContext};
 
+use super::span::{Attributes, BadSpan, RawValue, Span, text};
 use super::wire::{Fields, WireError};
-use crate::sources::ingest::refusal::{Reason, Refusal};
-use crate::sources::ingest::span::{Attributes, BadSpan, Sent, Span, text};
+use crate::net::refusal::{Reason, Refusal};
 
 /// In one request. A Collector sends 8,192.
 pub(super) const MAX_SPANS: usize = 500_000;
@@ -23,7 +23,7 @@ pub(super) const MAX_DEPTH: usize = 25;
 
 const STATUS_ERROR: i32 = 2;
 
-/// What takes the spans of a request.
+/// Receives the spans of a request as they are decoded.
 pub(super) trait Sink {
     /// The spans that follow belong to another resource.
     fn next_resource(&mut self) {}
@@ -100,20 +100,20 @@ impl<'a> Decoder<'a> {
                 )));
             }
             let sent = self.span(span)?;
-            sink.span(self.judge(&sent))?;
+            sink.span(self.validate(&sent))?;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn span(&mut self, mut fields: Fields<'a>) -> Result<SentSpan<'a>, Refusal> {
+    fn span(&mut self, mut fields: Fields<'a>) -> Result<RawSpan<'a>, Refusal> {
         self.attributes.clear();
-        let mut span = SentSpan {
+        let mut span = RawSpan {
             trace_id: fields.expected(1).unwrap_or_default(),
             span_id: fields.expected(2).unwrap_or_default(),
             parent_id: fields.expected(4).unwrap_or_default(),
             name: fields.expected(5).unwrap_or_default(),
-            ..SentSpan::default()
+            ..RawSpan::default()
         };
         while let Some((number, field)) = fields.next()? {
             match number {
@@ -146,7 +146,7 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
-    fn judge<'s>(&'s self, sent: &SentSpan<'s>) -> Result<Span<'s>, BadSpan> {
+    fn validate<'s>(&'s self, sent: &RawSpan<'s>) -> Result<Span<'s>, BadSpan> {
         Ok(Span {
             name: sent.name()?,
             duration: sent.duration()?,
@@ -163,7 +163,7 @@ impl<'a> Decoder<'a> {
 
 /// A span's own fields, not yet checked.
 #[derive(Default)]
-struct SentSpan<'a> {
+struct RawSpan<'a> {
     trace_id: &'a [u8],
     span_id: &'a [u8],
     parent_id: &'a [u8],
@@ -174,7 +174,7 @@ struct SentSpan<'a> {
     flags: u32,
 }
 
-impl<'a> SentSpan<'a> {
+impl<'a> RawSpan<'a> {
     #[inline]
     fn name(&self) -> Result<&'a str, BadSpan> {
         if self.name.len() > MAX_NAME_BYTES {
@@ -218,10 +218,10 @@ impl<'a> SentSpan<'a> {
     }
 }
 
-/// The attributes of one span or resource after another, in the same memory.
+/// A buffer for attributes that is reused from one span or resource to the next.
 struct AttributeList<'a> {
     /// Holds one more than the limit if there were too many.
-    entries: Vec<(&'a [u8], Sent<'a>)>,
+    entries: Vec<(&'a [u8], RawValue<'a>)>,
     limit: usize,
 }
 
@@ -256,9 +256,9 @@ impl<'a> AttributeList<'a> {
 
 /// A `KeyValue`. One without a value is blank, which counts as missing.
 #[inline(always)]
-fn attribute(mut fields: Fields<'_>, depth: usize) -> Result<(&[u8], Sent<'_>), Refusal> {
+fn attribute(mut fields: Fields<'_>, depth: usize) -> Result<(&[u8], RawValue<'_>), Refusal> {
     let mut key = fields.expected(1).unwrap_or_default();
-    let mut value = Sent::Text(b"");
+    let mut value = RawValue::Text(b"");
     if let Some(any) = fields.expected(2) {
         any_value(Fields(any), depth, &mut value)?;
     }
@@ -276,22 +276,22 @@ fn attribute(mut fields: Fields<'_>, depth: usize) -> Result<(&[u8], Sent<'_>), 
 fn any_value<'a>(
     mut fields: Fields<'a>,
     depth: usize,
-    value: &mut Sent<'a>,
+    value: &mut RawValue<'a>,
 ) -> Result<(), Refusal> {
     if let Some(bytes) = fields.expected(1) {
-        *value = Sent::Text(bytes);
+        *value = RawValue::Text(bytes);
     }
     while let Some((number, field)) = fields.next()? {
         *value = match number {
-            1 => Sent::Text(field.bytes()?),
-            2 => Sent::Flag(field.varint()? != 0),
-            3 => Sent::Integer(field.varint()? as i64),
-            4 => Sent::Float(f64::from_bits(field.fixed64()?)),
+            1 => RawValue::Text(field.bytes()?),
+            2 => RawValue::Flag(field.varint()? != 0),
+            3 => RawValue::Integer(field.varint()? as i64),
+            4 => RawValue::Float(f64::from_bits(field.fixed64()?)),
             5 | 6 => {
                 check_nested(field.message()?, number == 6, depth + 1)?;
-                Sent::Other
+                RawValue::Other
             }
-            7 | 8 => field.skip().map(|()| Sent::Other)?,
+            7 | 8 => field.skip().map(|()| RawValue::Other)?,
             _ => field.skip().map(|()| *value)?,
         };
     }
@@ -308,7 +308,7 @@ fn check_nested(mut list: Fields<'_>, has_keys: bool, depth: usize) -> Result<()
         if has_keys {
             attribute(item, depth)?;
         } else {
-            any_value(item, depth, &mut Sent::Other)?;
+            any_value(item, depth, &mut RawValue::Other)?;
         }
     }
     Ok(())

@@ -18,10 +18,10 @@ pub(super) enum Type {
     Flags,
     /// The names of the values from zero.
     Enum(&'static [&'static str]),
-    /// An attribute's number or flag. It keeps the type that it was sent in, so that a wrong one
-    /// costs no more than its span.
+    /// An attribute's number or flag. It keeps the type that it was sent in, so that a wrong type
+    /// rejects one span and not the request.
     Scalar,
-    /// A sign that the request holds no traces.
+    /// A field of metrics or logs, which shows that the request holds no traces.
     OtherSignal,
 }
 

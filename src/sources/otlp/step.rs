@@ -1,13 +1,13 @@
-//! A span as a step, which it is if it has the attributes of a shape.
+//! Reads a span that has the attributes of a step's shape as a step.
 
 use inferometer_model::{BatchClass, Counter, Event, Latency, ShapeField, StepShape, Timing};
 
-use crate::sources::ingest::span::{BadSpan, Span};
+use super::span::{BadSpan, Span};
 
 const PREFILL: &str = "inferometer.prefill_";
 const DECODE: &str = "inferometer.decode_";
 
-/// Appends the step that `span` is, and says whether it is one.
+/// If `span` is a step, appends its events and returns true.
 #[inline]
 pub(super) fn read(span: &Span, events: &mut Vec<Event>) -> Result<bool, BadSpan> {
     let is_step = span.attributes.has_prefix(PREFILL) || span.attributes.has_prefix(DECODE);

@@ -5,7 +5,7 @@ mod instances;
 mod processes;
 mod slow_step;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::extract::{Request, State};
@@ -13,10 +13,11 @@ use axum::response::{IntoResponse, Response};
 use axum::{Router, http::StatusCode, routing::post};
 use inferometer_model::wire::{self, Batch, DecodeError};
 use inferometer_model::{Counter, Event, HostCpu, Reading};
+use parking_lot::Mutex;
 
-use crate::sources::ingest::{Ingest, body::Incoming};
-use crate::sources::otlp;
-use crate::store::{Source, SourceError, Store, lock};
+use crate::net::body::Incoming;
+use crate::sources::ingest::Ingest;
+use crate::store::{Source, SourceError, Store};
 use instances::Instances;
 use processes::Process;
 
@@ -55,7 +56,7 @@ async fn receive(State(recorders): State<Recorders>, request: Request) -> Respon
         Ok(body) => (recorders.take(&body, SystemTime::now()))
             .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
             .into_response(),
-        Err(refusal) => otlp::refuse(ingest, &head.headers, refusal),
+        Err(refusal) => ingest.refuse(&head.headers, refusal),
     }
 }
 
@@ -89,7 +90,7 @@ impl Recorders {
         }
 
         // Held until the totals are in, so that a retry is not acknowledged before they are.
-        let mut instances = lock(&self.instances);
+        let mut instances = self.instances.lock();
         if instances.admit(batch.instance, batch.sequence, batch.is_last, now) {
             for event in &mut sums {
                 if let Event::Count(Counter::HostCpu(HostCpu::Throttled), rise) = event {
@@ -122,7 +123,7 @@ impl Source for Gauges {
     }
 
     fn poll(&mut self, store: &Store, now: SystemTime) -> Result<Vec<Reading>, SourceError> {
-        let mut instances = lock(&self.0);
+        let mut instances = self.0.lock();
         instances.expire(now);
         store.clear_gauges();
         for (identity, (heard, levels)) in instances.levels() {

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
+use inferometer_analysis::steps_by_gpu::StepsByGpu;
 use inferometer_model::{Event, Identity};
-
-use crate::store::StepsByGpu;
 
 /// How long a silent process is kept.
 const SILENT_LASTS: Duration = Duration::from_secs(600);

@@ -7,15 +7,15 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use inferometer_model::slow_step::{DecodeError, SlowStep};
 
-use crate::sources::ingest::{Ingest, body::Incoming};
-use crate::sources::otlp;
+use crate::net::body::Incoming;
+use crate::sources::ingest::Ingest;
 use crate::store::slow_steps::{self, Loss};
 
 pub(super) async fn receive(State(ingest): State<Arc<Ingest>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let body = match Incoming::new(body, &ingest.budget).read().await {
         Ok(body) => body,
-        Err(refusal) => return otlp::refuse(&ingest, &head.headers, refusal),
+        Err(refusal) => return ingest.refuse(&head.headers, refusal),
     };
     match tokio::task::spawn_blocking(move || take(&ingest, &body)).await {
         Ok(taken) => (taken.map_err(|e| (StatusCode::BAD_REQUEST, e.to_string()))).into_response(),

@@ -1,6 +1,6 @@
 //! Each service's totals, kept within the limits on series and forgotten when it goes silent.
 
-mod room;
+mod limits;
 #[cfg(test)]
 mod tests;
 
@@ -13,15 +13,15 @@ use inferometer_model::{
     catalogue,
 };
 
-pub(crate) use room::Limits;
-use room::Usage;
+pub(crate) use limits::Limits;
+use limits::Usage;
 
 /// How often recording looks for silent services, so that they go even if nothing scrapes.
 const SWEEP: Duration = Duration::from_secs(1);
 
 pub(super) struct Services {
     limits: Limits,
-    held: BTreeMap<Identity, Held>,
+    entries: BTreeMap<Identity, Entry>,
     /// The label sets of all services.
     series: usize,
     overflowed: u64,
@@ -29,15 +29,15 @@ pub(super) struct Services {
     swept: SystemTime,
 }
 
-struct Held {
+struct Entry {
     service: Service,
-    heard: SystemTime,
+    last_seen: SystemTime,
     overflow_series: usize,
-    /// The gauges that were cleared last. They keep their room, however full the store is by now.
+    /// The gauges that were cleared last. They are admitted again even if the store is full.
     cleared: Table<Gauge, f64>,
 }
 
-impl Held {
+impl Entry {
     fn has_room_for(&self, event: &Event) -> bool {
         self.service.totals.has_series_of(event)
             || matches!(event, Event::Level(gauge, _) if self.cleared.get(gauge).is_some())
@@ -54,7 +54,7 @@ impl Services {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
             limits,
-            held: BTreeMap::new(),
+            entries: BTreeMap::new(),
             series: 0,
             overflowed: 0,
             since: SystemTime::now(),
@@ -74,75 +74,75 @@ impl Services {
         {
             self.expire(now);
         }
-        // Any process has CPU time, so that alone makes no service.
+        // Every process uses CPU time, so that alone does not create a service.
         let mut events = events.into_iter().peekable();
         let next_cpu = || events.next_if(|event| is_host_cpu(event.borrow()));
         let cpu = Vec::from_iter(iter::from_fn(next_cpu));
         let has_work = events.peek().is_some();
-        if !has_work && !self.held.contains_key(identity) {
+        if !has_work && !self.entries.contains_key(identity) {
             return;
         }
-        // The CPU's own counters come from beside a program, and do not show that it still records.
+        // Hardware counters come from a separate process, and do not show that a recorder lives.
         let is_alive =
             has_work || cpu.is_empty() || !cpu.iter().map(Borrow::borrow).all(is_cpu_event);
         let has_events = has_work || !cpu.is_empty();
         let mut events = cpu.into_iter().chain(events);
 
-        let heard = if is_alive {
+        let last_seen = if is_alive {
             now
         } else {
             SystemTime::UNIX_EPOCH
         };
-        let (key, mut held) = self.take(identity, heard);
+        let (key, mut entry) = self.take(identity, last_seen);
         let is_folded = key != *identity;
-        if has_events && self.limits.is_roomy(self.series) {
-            let added = self.add_while_roomy(&mut held, &mut events, now);
+        if has_events && self.limits.admits_all(self.series) {
+            let added = self.add_while_open(&mut entry, &mut events, now);
             self.overflowed += if is_folded { added } else { 0 };
         }
         let mut siblings = None;
-        let mut homeless = Vec::new();
+        let mut unplaced = Vec::new();
         for event in events {
             let event = event.borrow();
-            let totals = &held.service.totals;
-            let is_admitted = held.has_room_for(event) || {
+            let totals = &entry.service.totals;
+            let is_admitted = entry.has_room_for(event) || {
                 let siblings = *siblings.get_or_insert_with(|| self.usage_of(&key));
                 self.limits
                     .admits(event, self.series, siblings + Usage::of(totals))
             };
             self.overflowed += u64::from(is_folded || !is_admitted);
             if is_admitted {
-                self.add(&mut held, event, now);
+                self.add(&mut entry, event, now);
                 continue;
             }
             let mut event = event.clone();
-            if self.fold(&mut event, &mut held) {
-                self.add(&mut held, &event, now);
+            if self.fold(&mut event, &mut entry) {
+                self.add(&mut entry, &event, now);
             } else if !matches!(event, Event::Level(..)) {
-                homeless.push(event);
+                unplaced.push(event);
             }
         }
-        self.put_back(key, held);
+        self.put_back(key, entry);
 
-        // Folded entirely, these events have a few hundred label sets at most.
-        if !homeless.is_empty() {
-            let (key, mut held) = self.take_or_new(overflow_identity(), now);
-            homeless
+        // With all their names folded, these events have a few hundred label sets at most.
+        if !unplaced.is_empty() {
+            let (key, mut entry) = self.take_or_new(overflow_identity(), now);
+            unplaced
                 .iter()
-                .for_each(|event| self.add(&mut held, event, now));
-            self.put_back(key, held);
+                .for_each(|event| self.add(&mut entry, event, now));
+            self.put_back(key, entry);
         }
     }
 
-    /// Adds events until they end or room gets scarce, and says how many.
-    fn add_while_roomy(
+    /// Adds events until they end or the open share is full, and returns their number.
+    fn add_while_open(
         &mut self,
-        held: &mut Held,
+        entry: &mut Entry,
         events: &mut impl Iterator<Item: Borrow<Event>>,
         now: SystemTime,
     ) -> u64 {
-        let totals = Arc::make_mut(&mut held.service.totals);
+        let totals = Arc::make_mut(&mut entry.service.totals);
         let (elsewhere, mut added) = (self.series - totals.len(), 0);
-        while self.limits.is_roomy(self.series)
+        while self.limits.admits_all(self.series)
             && let Some(event) = events.next()
         {
             totals.record(event, now);
@@ -152,17 +152,17 @@ impl Services {
         added
     }
 
-    /// Gives up as few of `event`'s labels as will make it fit `held`, and says whether it does.
-    fn fold(&self, event: &mut Event, held: &mut Held) -> bool {
-        // Levels do not add up.
+    /// Folds as few of `event`'s labels as needed to fit it into `entry`. Returns whether it fits.
+    fn fold(&self, event: &mut Event, entry: &mut Entry) -> bool {
+        // Gauges cannot be summed into an overflow series.
         if matches!(event, Event::Level(..)) {
             return false;
         }
-        let has_share = held.overflow_series < room::OVERFLOW_SHARE;
+        let has_share = entry.overflow_series < limits::OVERFLOW_SHARE;
         let mut fits = |event: &Event, has_share: bool| {
-            let exists = held.service.totals.has_series_of(event);
+            let exists = entry.service.totals.has_series_of(event);
             let is_new = !exists && has_share && self.limits.admits_overflow(self.series);
-            held.overflow_series += usize::from(is_new);
+            entry.overflow_series += usize::from(is_new);
             exists || is_new
         };
         event.fold_into_overflow();
@@ -175,20 +175,20 @@ impl Services {
         }
     }
 
-    fn add(&mut self, held: &mut Held, event: &Event, now: SystemTime) {
-        let totals = Arc::make_mut(&mut held.service.totals);
+    fn add(&mut self, entry: &mut Entry, event: &Event, now: SystemTime) {
+        let totals = Arc::make_mut(&mut entry.service.totals);
         let before = totals.len();
         totals.record(event, now);
         self.series += totals.len() - before;
     }
 
-    /// Takes out the service that `identity` counts towards: its own if there is room, else one
-    /// that keeps only its service name, else the one for all the rest.
-    fn take(&mut self, identity: &Identity, now: SystemTime) -> (Identity, Held) {
-        let key = if self.held.contains_key(identity)
+    /// Removes and returns the entry that `identity` is counted in: its own if there is room, else
+    /// one with only its service name, else the overflow entry.
+    fn take(&mut self, identity: &Identity, now: SystemTime) -> (Identity, Entry) {
+        let key = if self.entries.contains_key(identity)
             || self
                 .limits
-                .admits_identity(self.held.len(), self.siblings(identity).count())
+                .admits_identity(self.entries.len(), self.siblings(identity).count())
         {
             identity.clone()
         } else {
@@ -196,34 +196,34 @@ impl Services {
             let folded = others.fold(identity.clone(), |so_far, (key, _)| {
                 so_far.with(key, Name::OVERFLOW)
             });
-            let fits = self.held.contains_key(&folded)
-                || self.limits.admits_folded_identity(self.held.len());
+            let fits = self.entries.contains_key(&folded)
+                || self.limits.admits_folded_identity(self.entries.len());
             if fits { folded } else { overflow_identity() }
         };
         self.take_or_new(key, now)
     }
 
-    fn take_or_new(&mut self, key: Identity, now: SystemTime) -> (Identity, Held) {
-        let mut held = self.held.remove(&key).unwrap_or_else(|| Held {
+    fn take_or_new(&mut self, key: Identity, now: SystemTime) -> (Identity, Entry) {
+        let mut entry = self.entries.remove(&key).unwrap_or_else(|| Entry {
             service: Service::new(key.clone(), now, Totals::default()),
-            heard: now,
+            last_seen: now,
             overflow_series: 0,
             cleared: Table::default(),
         });
-        held.heard = held.heard.max(now);
-        (key, held)
+        entry.last_seen = entry.last_seen.max(now);
+        (key, entry)
     }
 
-    fn put_back(&mut self, key: Identity, held: Held) {
-        if !held.service.totals.is_empty() {
-            self.held.insert(key, held);
+    fn put_back(&mut self, key: Identity, entry: Entry) {
+        if !entry.service.totals.is_empty() {
+            self.entries.insert(key, entry);
         }
     }
 
     /// The pods, versions and models of one service.
     fn siblings(&self, identity: &Identity) -> impl Iterator<Item = &Service> {
         let name = identity.get(Identity::SERVICE);
-        let services = self.held.values().map(|held| &held.service);
+        let services = self.entries.values().map(|entry| &entry.service);
         services.filter(move |service| service.identity.get(Identity::SERVICE) == name)
     }
 
@@ -237,12 +237,12 @@ impl Services {
     pub(super) fn expire(&mut self, now: SystemTime) {
         self.swept = now;
         if let Some(ttl) = self.limits.ttl {
-            self.held.retain(|_, held| {
+            self.entries.retain(|_, entry| {
                 let is_silent = now
-                    .duration_since(held.heard)
+                    .duration_since(entry.last_seen)
                     .is_ok_and(|silence| silence > ttl);
                 self.series -= if is_silent {
-                    held.service.totals.len()
+                    entry.service.totals.len()
                 } else {
                     0
                 };
@@ -252,21 +252,21 @@ impl Services {
     }
 
     pub(super) fn clear_gauges(&mut self) {
-        for held in self.held.values_mut() {
-            let totals = &mut held.service.totals;
-            held.cleared = if totals.gauges.is_empty() {
+        for entry in self.entries.values_mut() {
+            let totals = &mut entry.service.totals;
+            entry.cleared = if totals.gauges.is_empty() {
                 Table::default()
             } else {
                 mem::take(&mut Arc::make_mut(totals).gauges)
             };
-            self.series -= held.cleared.len();
+            self.series -= entry.cleared.len();
         }
     }
 
     pub(super) fn all(&self) -> Vec<Service> {
-        self.held
+        self.entries
             .values()
-            .map(|held| held.service.clone())
+            .map(|entry| entry.service.clone())
             .collect()
     }
 

@@ -111,7 +111,7 @@ fn a_flood_costs_neither_another_service_its_ops_nor_its_own_its_token_latency()
     );
 
     assert_eq!(calls_of(&services, "quiet", "new", 0), Some(1));
-    let totals = &services.held[&named("noisy")].service.totals;
+    let totals = &services.entries[&named("noisy")].service.totals;
     assert_eq!(totals.latencies.get(&first_token).unwrap().count(), 1);
 }
 
@@ -127,16 +127,16 @@ fn a_flood_of_identities_keeps_its_service_name_and_leaves_room_for_another() {
     }
     services.record(&named("quiet").with_model("real"), [copy("op", 0)], at(0));
 
-    assert_eq!(services.held.len(), 402);
+    assert_eq!(services.entries.len(), 402);
     assert_eq!(calls_of(&services, "noisy", "op", 0), Some(3000));
     assert!(
         services
-            .held
+            .entries
             .contains_key(&named("noisy").with_model("__overflow__"))
     );
     assert!(
         services
-            .held
+            .entries
             .contains_key(&named("quiet").with_model("real"))
     );
 }
@@ -148,7 +148,7 @@ fn a_silent_service_expires_whole_and_returns_with_a_new_start() {
     services.record(&named("idle"), [copy("once", 0)], at(0));
     services.record(&named("idle"), None::<Event>, at(50));
     services.expire(at(60));
-    assert_eq!(services.held.len(), 2);
+    assert_eq!(services.entries.len(), 2);
     services.expire(at(61));
     assert_eq!(
         (services.series, calls_of(&services, "idle", "once", 0)),
@@ -156,7 +156,7 @@ fn a_silent_service_expires_whole_and_returns_with_a_new_start() {
     );
 
     services.record(&named("gone"), junk(1), at(70));
-    let totals = &services.held[&named("gone")].service.totals;
+    let totals = &services.entries[&named("gone")].service.totals;
     let (_, row) = totals.ops.rows().next().unwrap();
     assert_eq!((row.since, row.value.durations.count()), (at(70), 1));
 }
@@ -194,7 +194,7 @@ proptest! {
         }
         prop_assert_eq!(calls(&services).values().sum::<u64>(), sent);
         prop_assert!(services.series <= max_series + 251, "{}", services.series);
-        prop_assert!(services.held.len() <= 101);
+        prop_assert!(services.entries.len() <= 101);
 
         services.clear_gauges();
         let held: usize = services.all().iter().map(|service| service.totals.len()).sum();

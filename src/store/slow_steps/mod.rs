@@ -1,34 +1,32 @@
 //! The last few slow steps: kept for download, linked by exemplars, and queued to be sent on.
 
-pub(crate) mod spans;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use inferometer_model::slow_step::{Rate, SlowStep};
 use inferometer_model::{BatchClass, Event, Exemplar, Histogram, Identity, Latency, Reading};
-use inferometer_recorder::slow::Watch;
+use inferometer_model::{TraceContext, slow_step::Rate, slow_step::SlowStep};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
-use crate::sources::ingest::Health;
-use crate::store::{Store, lock};
+use super::{Store, health::IngestHealth};
 
 const MAX_KEPT: usize = 64;
 const MAX_KEPT_BYTES: usize = 16 << 20;
 const MAX_QUEUED: usize = 16;
 
-/// For all recorders together. The ranks of a node stall at once, so a burst holds them all.
+/// The limit for all recorders together. The burst fits a node's ranks, which stall at once.
 const RATE: Rate = Rate {
     burst: 32,
     interval: Duration::from_secs(1),
 };
 
-/// How often the recorder in this process is asked.
-const POLL: Duration = Duration::from_millis(500);
+/// The instrumentation scope of the spans that slow steps are pushed as. If a Collector sends them
+/// back, the OTLP source knows by it not to count them again.
+pub(crate) const SCOPE: &str = "inferometer.slow_steps";
 
 const SOURCE: &str = "slow_steps";
 
@@ -57,8 +55,8 @@ impl Loss {
 pub(crate) struct SlowSteps {
     kept: Mutex<Kept>,
     queue: OnceLock<mpsc::Sender<Arc<SlowStep>>>,
-    /// Made with the first slow step, so that an exporter without any has none of its series.
-    health: OnceLock<Health>,
+    /// Created with the first slow step, so that these series are absent until there is one.
+    health: OnceLock<IngestHealth>,
 }
 
 #[derive(Default)]
@@ -70,14 +68,13 @@ struct Kept {
 }
 
 impl SlowSteps {
-    /// Those that are kept, the latest to start first.
     pub(crate) fn newest_first(&self) -> Vec<Arc<SlowStep>> {
-        let mut steps = Vec::from(lock(&self.kept).steps.clone());
+        let mut steps = Vec::from(self.kept.lock().steps.clone());
         steps.sort_by_key(|step| std::cmp::Reverse(step.start_unix_nanos()));
         steps
     }
 
-    /// Every step from now on, for the one task that sends them on.
+    /// Queues every step from now on, for the one task that pushes them.
     pub(crate) fn subscribe(&self) -> mpsc::Receiver<Arc<SlowStep>> {
         let (queue, steps) = mpsc::channel(MAX_QUEUED);
         self.queue.get_or_init(|| queue);
@@ -89,12 +86,15 @@ impl SlowSteps {
     }
 
     pub(crate) fn readings(&self) -> Vec<Reading> {
-        self.health.get().map(Health::readings).unwrap_or_default()
+        self.health
+            .get()
+            .map(IngestHealth::readings)
+            .unwrap_or_default()
     }
 
-    fn health(&self) -> &Health {
+    fn health(&self) -> &IngestHealth {
         self.health.get_or_init(|| {
-            let health = Health::new(SystemTime::now());
+            let health = IngestHealth::new(SystemTime::now());
             health.count_accepted(SOURCE, 0);
             for reason in Loss::REASONS {
                 health.count_dropped(reason, 0);
@@ -103,9 +103,9 @@ impl SlowSteps {
         })
     }
 
-    /// Says whether `step` is new and within the limit on their rate.
+    /// Keeps `step` if it is new and within the rate limit, and returns whether it did.
     fn keep(&self, step: &Arc<SlowStep>, now: Instant) -> bool {
-        let mut kept = lock(&self.kept);
+        let mut kept = self.kept.lock();
         if kept.steps.iter().any(|known| known.id == step.id) {
             return false;
         }
@@ -140,7 +140,7 @@ fn size_of_events(step: &SlowStep) -> usize {
     sizes.sum()
 }
 
-/// Takes in a step of the service whose series have `labels`.
+/// Keeps `step`, and links to it from the histograms of the service with these `labels`.
 pub(crate) fn receive(store: &Store, labels: &Identity, mut step: SlowStep) {
     step.events.shrink_to_fit();
     let (step, now) = (Arc::new(step), SystemTime::now());
@@ -149,36 +149,24 @@ pub(crate) fn receive(store: &Store, labels: &Identity, mut step: SlowStep) {
     }
 }
 
-/// Histograms with no counts, since the recorder's totals have those.
+/// The ids of the step's own span. The span id is odd, so it is never the invalid zero.
+pub(crate) fn root_span(step: &SlowStep) -> TraceContext {
+    TraceContext {
+        trace_id: step.id,
+        span_id: step.id as u64 | 1,
+    }
+}
+
+/// Histograms with an exemplar and no counts, since the recorder's totals count the step.
 fn exemplars(step: &SlowStep, time: SystemTime) -> impl Iterator<Item = Event> {
     let class = BatchClass::of(step.batch_size.unwrap_or_default());
     let whole = (Latency::Step(step.phase, class), step.duration_nanos);
     let gap = (step.token_gap_nanos).map(|nanos| (Latency::InterToken, nanos));
-    let trace = spans::root(step);
+    let trace = root_span(step);
     [whole].into_iter().chain(gap).map(move |(key, nanos)| {
         let mut histogram = Histogram::new(key.layout());
         let value = Duration::from_nanos(nanos);
         histogram.set_exemplar(Exemplar { value, time, trace });
         Event::Latencies(key, histogram)
     })
-}
-
-/// Takes in the slow steps of the recorder in this process until `stop`, and then once more.
-pub(crate) async fn watch_recorder(store: Arc<Store>, stop: CancellationToken) {
-    let mut watch = Watch::new();
-    loop {
-        let pause = stop.run_until_cancelled(tokio::time::sleep(POLL)).await;
-        for mark in watch.take() {
-            let store = Arc::clone(&store);
-            let gather = move || {
-                let identity = inferometer_recorder::identity();
-                let labels = identity.clone().only_standard();
-                receive(&store, &labels, mark.gather(identity));
-            };
-            tokio::task::spawn_blocking(gather).await.ok();
-        }
-        if pause.is_none() {
-            return;
-        }
-    }
 }

@@ -81,28 +81,3 @@ fn the_exemplar_counts_nothing_and_outlives_ordinary_steps_in_its_bucket() {
     assert_eq!(histogram.count(), 1);
     assert_eq!(histogram.exemplars()[0].1.trace.trace_id, 7);
 }
-
-#[test]
-fn an_events_parent_is_the_innermost_span_around_it_on_its_own_thread() {
-    let events = [
-        event(0, 20, 30, true),
-        event(0, 15, 35, false),
-        event(0, 10, 40, true),
-        event(1, 12, 38, true),
-        event(0, 40, 50, true),
-        event(0, 5, 60, false),
-        event(0, 0, 90, true),
-        event(0, 0, 90, true),
-    ];
-    let parents = [
-        Some(2),
-        Some(2),
-        Some(6),
-        None,
-        Some(6),
-        Some(6),
-        Some(7),
-        None,
-    ];
-    assert_eq!(spans::parents(&events), parents);
-}

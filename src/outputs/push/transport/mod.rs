@@ -1,4 +1,4 @@
-//! Sends one request, and sorts the answer as the OTLP specification does.
+//! Sends one request, and classifies the answer as the OTLP specification does.
 
 pub(super) mod grpc;
 mod http;
@@ -30,7 +30,7 @@ pub(super) enum Reply {
 }
 
 impl Reply {
-    /// The status has already said yes, so a body that is no response changes nothing.
+    /// The HTTP or gRPC status was a success, so a body that cannot be decoded is ignored.
     fn accepted(protobuf: &[u8]) -> Self {
         let response = ExportMetricsServiceResponse::decode(protobuf).unwrap_or_default();
         let partial = response.partial_success.unwrap_or_default();

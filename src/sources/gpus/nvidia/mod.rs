@@ -1,4 +1,4 @@
-//! NVIDIA's cards, through the NVML library that comes with the driver.
+//! NVIDIA's GPUs, through the NVML library that comes with the driver.
 
 mod gpm;
 mod mig;
@@ -13,8 +13,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use inferometer_model::printable;
 use nvml_wrapper::{Device, Nvml, error::NvmlError};
 
-use super::sheet::{Nameplate, Sheet};
-use super::{Card, NVML, NoCards, Vendor, shown};
+use super::poll::{GpuInfo, Poll};
+use super::{Gpu, NVML, NoGpus, Vendor, shown};
 
 pub(super) struct Nvidia {
     /// A path, or a name for the dynamic loader to find.
@@ -26,19 +26,19 @@ impl Vendor for Nvidia {
         NVML
     }
 
-    fn discover(&self) -> Result<Vec<Box<dyn Card>>, NoCards> {
+    fn discover(&self) -> Result<Vec<Box<dyn Gpu>>, NoGpus> {
         let library = shown(&self.library);
         let why_not = |error| match error {
             NvmlError::LibloadingError(error) => {
                 let cause = printable(&error.source().unwrap_or(&error).to_string());
                 if self.library.is_absolute() {
-                    NoCards::Failed(cause)
+                    NoGpus::Failed(cause)
                 } else {
-                    NoCards::Absent(cause)
+                    NoGpus::Absent(cause)
                 }
             }
-            NvmlError::DriverNotLoaded => NoCards::Absent(error.to_string()),
-            error => NoCards::Failed(format!("{library}: {}", printable(&error.to_string()))),
+            NvmlError::DriverNotLoaded => NoGpus::Absent(error.to_string()),
+            error => NoGpus::Failed(format!("{library}: {}", printable(&error.to_string()))),
         };
         let nvml = Nvml::builder().lib_path(self.library.as_ref()).init();
         let nvml = nvml.map_err(why_not)?;
@@ -46,20 +46,20 @@ impl Vendor for Nvidia {
         if count == 0 {
             return Ok(Vec::new());
         }
-        // Shutting it down could wait for a call that hangs.
+        // NVML is never shut down, since that would wait for any call that hangs.
         let nvml = &*Box::leak(Box::new(nvml));
-        let card = |index| {
-            Box::new(NvidiaCard {
+        let gpu = |index| {
+            Box::new(NvidiaGpu {
                 nvml,
                 index,
                 opened: None,
             }) as _
         };
-        Ok((0..count).map(card).collect())
+        Ok((0..count).map(gpu).collect())
     }
 }
 
-struct NvidiaCard {
+struct NvidiaGpu {
     nvml: &'static Nvml,
     index: u32,
     opened: Option<Opened>,
@@ -67,21 +67,21 @@ struct NvidiaCard {
 
 struct Opened {
     device: Device<'static>,
-    plate: Nameplate,
+    info: GpuInfo,
     /// The driver does not tell when it was loaded, which is when its counters start.
     booted: SystemTime,
     xids: xid::Xids,
     gpm: gpm::Gpm,
 }
 
-impl NvidiaCard {
+impl NvidiaGpu {
     fn open(&self) -> Result<Opened, NvmlError> {
         let device = self.nvml.device_by_index(self.index)?;
         let uuid = device.uuid()?;
         let pci_address = (device.pci_info().ok())
             .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
         Ok(Opened {
-            plate: Nameplate {
+            info: GpuInfo {
                 id: uuid.clone(),
                 uuid: Some(uuid),
                 vendor: "NVIDIA",
@@ -97,27 +97,27 @@ impl NvidiaCard {
     }
 }
 
-impl Card for NvidiaCard {
-    fn read(&mut self, sheet: &mut Sheet) {
-        let card = match self.opened.take().map_or_else(|| self.open(), Ok) {
-            Ok(card) => self.opened.insert(card),
-            Err(error) => return sheet.fail(format!("cannot open the card: {error}")),
+impl Gpu for NvidiaGpu {
+    fn read(&mut self, poll: &mut Poll) {
+        let gpu = match self.opened.take().map_or_else(|| self.open(), Ok) {
+            Ok(gpu) => self.opened.insert(gpu),
+            Err(error) => return poll.fail(format!("cannot open the card: {error}")),
         };
-        sheet.name(&card.plate);
-        card.xids.read(&card.device, sheet);
-        let instances = mig::read(&card.device, sheet);
-        sensors::read(&card.device, card.booted, sheet);
-        card.gpm.read(&card.device, instances, sheet);
+        poll.identify(&gpu.info);
+        gpu.xids.read(&gpu.device, poll);
+        let instances = mig::read(&gpu.device, poll);
+        sensors::read(&gpu.device, gpu.booted, poll);
+        gpu.gpm.read(&gpu.device, instances, poll);
     }
 }
 
-/// The answer to one call. Only an error that a sound card never gives fails the poll.
-fn answer<T>(sheet: &mut Sheet, result: Result<T, NvmlError>) -> Option<T> {
+/// The value of an NVML call. Only an error that a healthy GPU never gives fails the poll.
+fn answer<T>(poll: &mut Poll, result: Result<T, NvmlError>) -> Option<T> {
     use NvmlError::*;
     if let Err(error @ (GpuLost | ResetRequired | IrqIssue | Timeout | DriverNotLoaded | Unknown)) =
         &result
     {
-        sheet.fail(error.to_string());
+        poll.fail(error.to_string());
     }
     result.ok()
 }

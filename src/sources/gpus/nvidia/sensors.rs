@@ -11,7 +11,7 @@ use nvml_wrapper::enum_wrappers::device::{
 use nvml_wrapper::sys_exports::field_id::*;
 
 use super::{answer, raw};
-use crate::sources::gpus::sheet::Sheet;
+use crate::sources::gpus::poll::Poll;
 
 /// The header gives NVLink in KiB and PCIe in "KB", which is taken to be the same.
 const KIB: f64 = 1024.0;
@@ -19,71 +19,71 @@ const KIB: f64 = 1024.0;
 const LOCATION: &str = "hw.sensor_location";
 const DIRECTION: &str = "network.io.direction";
 
-/// The card's counters count from `since`.
-pub(super) fn read(device: &Device, since: SystemTime, sheet: &mut Sheet) {
-    load(device, sheet);
-    power(device, since, sheet);
-    temperatures(device, sheet);
-    clocks(device, sheet);
-    traffic(device, since, sheet);
+/// The GPU's counters count from `since`.
+pub(super) fn read(device: &Device, since: SystemTime, poll: &mut Poll) {
+    load(device, poll);
+    power(device, since, poll);
+    temperatures(device, poll);
+    clocks(device, poll);
+    traffic(device, since, poll);
     for (kind, name) in [
         (MemoryError::Corrected, "corrected"),
         (MemoryError::Uncorrected, "uncorrected"),
     ] {
-        let count = answer(sheet, device.total_ecc_errors(kind, EccCounter::Volatile));
+        let count = answer(poll, device.total_ecc_errors(kind, EccCounter::Volatile));
         let count = count.map(|count| count as f64);
-        sheet.counter(&CARD_ERRORS, &[("error.type", name)], since, count);
+        poll.counter(&CARD_ERRORS, &[("error.type", name)], since, count);
     }
 }
 
-fn load(device: &Device, sheet: &mut Sheet) {
-    if let Some(percent) = answer(sheet, device.utilization_rates()) {
+fn load(device: &Device, poll: &mut Poll) {
+    if let Some(percent) = answer(poll, device.utilization_rates()) {
         let ratio = |percent| Some(f64::from(percent) / 100.0);
         let general = [("hw.gpu.task", "general")];
-        sheet.gauge(&CARD_UTILIZATION, &general, ratio(percent.gpu));
-        sheet.gauge(&CARD_MEMORY_ACTIVITY, &[], ratio(percent.memory));
+        poll.gauge(&CARD_UTILIZATION, &general, ratio(percent.gpu));
+        poll.gauge(&CARD_MEMORY_ACTIVITY, &[], ratio(percent.memory));
     }
-    if let Some(memory) = answer(sheet, device.memory_info()) {
-        sheet.gauge(&CARD_MEMORY_USAGE, &[], Some(memory.used as f64));
-        sheet.gauge(&CARD_MEMORY_LIMIT, &[], Some(memory.total as f64));
+    if let Some(memory) = answer(poll, device.memory_info()) {
+        poll.gauge(&CARD_MEMORY_USAGE, &[], Some(memory.used as f64));
+        poll.gauge(&CARD_MEMORY_LIMIT, &[], Some(memory.total as f64));
     }
 }
 
-fn power(device: &Device, since: SystemTime, sheet: &mut Sheet) {
+fn power(device: &Device, since: SystemTime, poll: &mut Poll) {
     for (metric, milliwatts) in [
         (&CARD_POWER, device.power_usage()),
         (&CARD_POWER_LIMIT, device.enforced_power_limit()),
     ] {
-        let watts = answer(sheet, milliwatts).map(|milli| f64::from(milli) / 1e3);
-        sheet.gauge(metric, &[], watts);
+        let watts = answer(poll, milliwatts).map(|milli| f64::from(milli) / 1e3);
+        poll.gauge(metric, &[], watts);
     }
-    let joules = answer(sheet, device.total_energy_consumption()).map(|milli| milli as f64 / 1e3);
-    sheet.counter(&CARD_ENERGY, &[], since, joules);
+    let joules = answer(poll, device.total_energy_consumption()).map(|milli| milli as f64 / 1e3);
+    poll.counter(&CARD_ENERGY, &[], since, joules);
 }
 
-fn temperatures(device: &Device, sheet: &mut Sheet) {
-    let die = answer(sheet, device.temperature(TemperatureSensor::Gpu));
-    sheet.gauge(&CARD_TEMPERATURE, &[(LOCATION, "die")], die.map(f64::from));
-    // Some cards with no such sensor answer zero.
-    let memory = answer(sheet, raw::field(device, NVML_FI_DEV_MEMORY_TEMP, 0));
+fn temperatures(device: &Device, poll: &mut Poll) {
+    let die = answer(poll, device.temperature(TemperatureSensor::Gpu));
+    poll.gauge(&CARD_TEMPERATURE, &[(LOCATION, "die")], die.map(f64::from));
+    // Some GPUs with no such sensor answer zero.
+    let memory = answer(poll, raw::field(device, NVML_FI_DEV_MEMORY_TEMP, 0));
     let memory = memory.filter(|&celsius| celsius > 0.0);
-    sheet.gauge(&CARD_TEMPERATURE, &[(LOCATION, "memory")], memory);
+    poll.gauge(&CARD_TEMPERATURE, &[(LOCATION, "memory")], memory);
     for (threshold, limit) in [
         (TemperatureThreshold::Slowdown, "high.degraded"),
         (TemperatureThreshold::Shutdown, "high.critical"),
     ] {
-        let celsius = answer(sheet, device.temperature_threshold(threshold)).map(f64::from);
+        let celsius = answer(poll, device.temperature_threshold(threshold)).map(f64::from);
         let labels = [(LOCATION, "die"), ("hw.limit_type", limit)];
-        sheet.gauge(&CARD_TEMPERATURE_LIMIT, &labels, celsius);
+        poll.gauge(&CARD_TEMPERATURE_LIMIT, &labels, celsius);
     }
 }
 
-fn clocks(device: &Device, sheet: &mut Sheet) {
+fn clocks(device: &Device, poll: &mut Poll) {
     for (clock, domain) in [(Clock::SM, "compute"), (Clock::Memory, "memory")] {
-        let hertz = answer(sheet, device.clock_info(clock)).map(|mega| f64::from(mega) * 1e6);
-        sheet.gauge(&CARD_CLOCK, &[("clock_domain", domain)], hertz);
+        let hertz = answer(poll, device.clock_info(clock)).map(|mega| f64::from(mega) * 1e6);
+        poll.gauge(&CARD_CLOCK, &[("clock_domain", domain)], hertz);
     }
-    let active = answer(sheet, device.current_throttle_reasons());
+    let active = answer(poll, device.current_throttle_reasons());
     let thermal = ThrottleReasons::SW_THERMAL_SLOWDOWN | ThrottleReasons::HW_THERMAL_SLOWDOWN;
     for (reason, bits) in [
         ("power_cap", ThrottleReasons::SW_POWER_CAP),
@@ -92,11 +92,11 @@ fn clocks(device: &Device, sheet: &mut Sheet) {
         ("power_brake", ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN),
     ] {
         let is_throttled = active.map(|active| f64::from(active.intersects(bits)));
-        sheet.gauge(&CARD_THROTTLED, &[("reason", reason)], is_throttled);
+        poll.gauge(&CARD_THROTTLED, &[("reason", reason)], is_throttled);
     }
 }
 
-fn traffic(device: &Device, since: SystemTime, sheet: &mut Sheet) {
+fn traffic(device: &Device, since: SystemTime, poll: &mut Poll) {
     for (direction, pcie, nvlink) in [
         (
             "transmit",
@@ -109,10 +109,10 @@ fn traffic(device: &Device, since: SystemTime, sheet: &mut Sheet) {
             NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX,
         ),
     ] {
-        let rate = answer(sheet, device.pcie_throughput(pcie)).map(|kib| f64::from(kib) * KIB);
-        sheet.gauge(&CARD_PCIE, &[(DIRECTION, direction)], rate);
-        let bytes = answer(sheet, raw::field(device, nvlink, raw::ALL_LINKS)).map(|kib| kib * KIB);
+        let rate = answer(poll, device.pcie_throughput(pcie)).map(|kib| f64::from(kib) * KIB);
+        poll.gauge(&CARD_PCIE, &[(DIRECTION, direction)], rate);
+        let bytes = answer(poll, raw::field(device, nvlink, raw::ALL_LINKS)).map(|kib| kib * KIB);
         let labels = [("interconnect", "nvlink"), (DIRECTION, direction)];
-        sheet.counter(&CARD_IO, &labels, since, bytes);
+        poll.counter(&CARD_IO, &labels, since, bytes);
     }
 }

@@ -7,7 +7,7 @@ use nvml_wrapper::{Device, EventSet, error::NvmlError};
 use nvml_wrapper::{bitmasks::event::EventTypes, enums::event::XidError};
 
 use super::answer;
-use crate::sources::gpus::sheet::Sheet;
+use crate::sources::gpus::poll::Poll;
 
 /// A storm of events must not keep the poll from the other readings.
 const MAX_EVENTS_A_POLL: usize = 1024;
@@ -21,12 +21,12 @@ pub(super) struct Xids {
 }
 
 impl Xids {
-    /// The counts are written even for a card that no longer answers, since they say why.
-    pub(super) fn read(&mut self, device: &Device<'static>, sheet: &mut Sheet) {
+    /// The counts are exported even for a GPU that no longer answers, since they tell why.
+    pub(super) fn read(&mut self, device: &Device<'static>, poll: &mut Poll) {
         if self.events.is_none() && !self.is_unsupported {
             let events = subscribe(device);
             self.is_unsupported = matches!(events, Err(NvmlError::NotSupported));
-            self.events = answer(sheet, events).map(|events| (events, SystemTime::now()));
+            self.events = answer(poll, events).map(|events| (events, SystemTime::now()));
         }
         let Some((events, since)) = &self.events else {
             return;
@@ -34,7 +34,7 @@ impl Xids {
         for _ in 0..MAX_EVENTS_A_POLL {
             let event = match events.wait(0) {
                 Err(NvmlError::Timeout) => None,
-                event => answer(sheet, event),
+                event => answer(poll, event),
             };
             let xid = match event.map(|event| event.event_data) {
                 None => break,
@@ -45,9 +45,9 @@ impl Xids {
             *self.counts.entry(xid).or_default() += 1;
         }
         let total = self.counts.values().sum::<u64>() as f64;
-        sheet.counter(&CARD_ERRORS, &[("error.type", "xid")], *since, Some(total));
+        poll.counter(&CARD_ERRORS, &[("error.type", "xid")], *since, Some(total));
         for (xid, &count) in &self.counts {
-            sheet.counter(&CARD_XIDS, &[("xid", xid)], *since, Some(count as f64));
+            poll.counter(&CARD_XIDS, &[("xid", xid)], *since, Some(count as f64));
         }
     }
 }

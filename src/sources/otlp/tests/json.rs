@@ -1,7 +1,7 @@
 //! JSON as people and other languages write it.
 
 use super::from_json;
-use crate::sources::ingest::refusal::Reason;
+use crate::net::refusal::Reason;
 
 const TIMES: &str = r#""startTimeUnixNano":"1000","endTimeUnixNano":"3000""#;
 

@@ -9,8 +9,8 @@ use prost::Message;
 
 use super::protobuf::{self, Sink};
 use super::wire::WireError;
-use crate::sources::ingest::refusal::Refusal;
-use crate::sources::ingest::span::{BadSpan, Span, Value};
+use crate::net::refusal::Refusal;
+use crate::sources::otlp::span::{BadSpan, Span, Value};
 
 /// One line for each span, which is the reason if it is a bad one.
 impl Sink for Vec<String> {
