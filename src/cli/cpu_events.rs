@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io, mem, process::Command};
 
 use inferometer_model::{Counter, CpuEvent, CpuMode, Event, HostCpu, Identity, Totals};
-use inferometer_recorder::internal::Courier;
+use inferometer_recorder::internal::BatchSender;
 use perf_event::{Builder, events::Hardware};
 use tempfile::NamedTempFile;
 
@@ -112,12 +112,12 @@ pub(super) fn count(mut identity: Identity, engine: Option<&mut Command>) {
             identity = (identity.clone().with_otel_settings("", &read())).unwrap_or(identity);
             let _ = fs::remove_file(path);
         }
-        let Some(mut courier) = Courier::new(identity) else {
+        let Some(mut sender) = BatchSender::new(identity) else {
             return;
         };
         loop {
             let is_last = program.ends_within(INTERVAL);
-            courier.send(|| totals(&mut counters), is_last);
+            sender.send(|| totals(&mut counters), is_last);
             if is_last {
                 return;
             }

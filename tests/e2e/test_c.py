@@ -54,11 +54,12 @@ def run(exporter: Serve, *command, **env):
     return done.stdout
 
 
-def test_the_library_exports_the_header_and_the_two_injection_points_alone():
+def test_the_library_exports_the_header_and_the_three_injection_points_alone():
     declared = re.findall(r"\b(inferometer_\w+)\(", (CRATE / "include/inferometer.h").read_text())
     command = ["nm", "--dynamic", "--defined-only", "--format=just-symbols", on_path(LIBRARY)]
     exported = subprocess.check_output(command, text=True).split()
-    assert set(exported) == {*declared, "InitializeInjection", "InitializeInjectionNvtx2"}
+    injection_points = {f"InitializeInjection{by}" for by in ("", "Nvtx2", "Inferometer1")}
+    assert set(exported) == {*declared, *injection_points}
 
 
 @pytest.mark.parametrize("compiler", ["cc -std=c99", "c++ -std=c++11 -xc++"])

@@ -388,7 +388,7 @@ def run_ranks(engine, venv, **env):
     assert process.returncode == 0
 
 
-def test_captured_kernels_are_shared_among_the_steps_of_their_ranks_own_recorder(engine, venv):
+def test_captured_kernels_are_shared_among_the_steps_of_their_own_rank(engine, venv):
     run_ranks(engine, venv)
     command = ["inferometer", "report", "--format=json", engine.exporter.address]
     [report] = json.loads(subprocess.check_output(command))["reports"]
@@ -397,8 +397,57 @@ def test_captured_kernels_are_shared_among_the_steps_of_their_ranks_own_recorder
     assert engine.series(GPU_STEPS, "gpu", "phase") == {"0 decode": 100, "1 decode": 300}
 
 
-def test_steps_under_another_identity_feed_no_captured_gpu(engine, venv):
-    run_ranks(engine, venv, MODEL="known to one recorder")
-    assert engine.series(STEPS, "gen_ai_request_model") == {"known to one recorder": 400}
-    assert engine.series(COUNT, "gen_ai_request_model", having='clock="device"') == {"-": 400}
-    assert engine.series(GPU_STEPS, "gpu") == {}
+def test_a_model_that_is_set_only_in_code_labels_the_captured_work_too(engine, venv):
+    run_ranks(engine, venv, MODEL="in code")
+    assert engine.series(STEPS, "gen_ai_request_model") == {"in code": 400}
+    assert engine.series(COUNT, "gen_ai_request_model", having='clock="device"') == {"in code": 400}
+    assert engine.series(GPU_STEPS, "gpu") == {"0": 100, "1": 300}
+
+
+def run_worker(engine, venv, *actions, library=None):
+    """Runs cupti/worker.py, whose `steps` are ten with one kernel each, and gives its output."""
+    folder, cupti = engine.stand_ins("12.8")
+    env = {
+        "INFEROMETER_CAPTURE_LIB": library or on_path("libinferometer_capture.so"),
+        "INFEROMETER_ENDPOINT": engine.exporter.otlp_http,
+        "LD_LIBRARY_PATH": folder,
+        "STAND_IN_CUPTI": cupti,
+    }
+    command = [on_path("inferometer"), "run", "--", venv / "python", SOURCES / "worker.py"]
+    done = subprocess.run([*command, *actions], env=env, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        "start init steps",
+        "init start steps",
+        "init start steps _exit",
+        "start init steps_for_a_scheduler",
+    ],
+)
+def test_kernels_and_steps_are_one_service_whichever_is_loaded_first(engine, venv, actions):
+    run_worker(engine, venv, *actions.split())
+    labels = ("gpu", "phase", "gen_ai_request_model")
+    assert engine.series(COUNT, *labels, having='clock="device"') == {"1 decode llama": 10}
+    assert engine.series(GPU_STEPS, *labels) == {"1 decode llama": 10}
+
+
+def test_work_from_before_the_recorder_starts_is_counted_once(engine, venv):
+    run_worker(engine, venv, "init", "launch", "flush_library", "launch", "start", "steps")
+    assert engine.series(COUNT, "phase", having='clock="device"') == {"none": 2, "decode": 10}
+
+
+def test_a_program_that_only_enables_sees_captured_work_and_the_exporter_does_too(engine, venv):
+    assert run_worker(engine, venv, "enable", "init", "steps", "await_report") == "norm decode 10\n"
+    assert engine.series(GPU_STEPS, "gpu") == {"1": 10}
+
+
+def test_a_library_that_is_not_attached_to_gets_phases_through_nvtx(engine, venv, tmp_path):
+    library = shutil.copy(on_path("libinferometer_capture.so"), tmp_path / "renamed.so")
+    run_worker(engine, venv, "start", "init", "steps", library=library)
+    labels = ("phase", "gen_ai_request_model")
+    assert engine.series(COUNT, *labels, having='clock="device"') == {"decode -": 10}
+    assert engine.series(STEPS, *labels) == {"decode llama": 10}

@@ -6,28 +6,25 @@
 mod c;
 mod cupti;
 mod first_copy;
+mod handles;
 mod nvtx;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use inferometer_recorder::internal::guard;
+use inferometer_recorder::library::{self, Library, Program, start};
 
-/// Starts the recorder and its sender, once in a process however many libraries ask.
-fn start() {
-    inferometer_recorder::start();
-    inferometer_recorder::internal::watch_exits();
-}
-
-/// Runs the body of a function that C calls, where a panic would abort the program.
-fn guard<T>(on_panic: T, body: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or(on_panic)
+/// Called by a program's own recorder, which from then on sends this library's totals with its own.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjectionInferometer1(
+    program: &'static Program,
+) -> Option<&'static Library> {
+    guard(None, || library::attach(program, nvtx::set_own_step))
 }
 
 /// An enabled and empty recorder, which is one test's until the guard is dropped.
 #[cfg(test)]
 fn fresh_recorder() -> std::sync::MutexGuard<'static, ()> {
-    use std::sync::{Mutex, PoisonError};
-
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let turn = inferometer_recorder::internal::lock(&TURN);
     inferometer_recorder::enable();
     inferometer_recorder::reset();
     turn

@@ -48,7 +48,7 @@ impl Shape {
     }
 }
 
-/// Gives the work that capture sees on this thread the phase of `shape`, or none.
+/// Gives the captured work of this thread the phase of `shape`, or none.
 #[pyfunction]
 pub(crate) fn show_step(shape: Option<&Bound<'_, Shape>>) {
     let shape = shape.map(|shape| shape.get().0);
@@ -134,7 +134,7 @@ pub(crate) fn clear_levels() {
     engine::clear_levels();
 }
 
-/// Counts things as left out. Zero creates the series.
+/// Counts events as dropped. Zero creates the series.
 #[pyfunction]
 pub(crate) fn count_drops(reason: Label<DropReason>, drops: u64) {
     engine::count_drops(reason.0, drops);

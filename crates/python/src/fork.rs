@@ -43,7 +43,7 @@ impl<T> Drop for Unforked<T> {
 #[pyfunction]
 pub(crate) fn forget_parent() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    crate::nesting::lock().clear();
-    crate::strand::Turn::forget();
+    *crate::nesting::lock() = Default::default();
+    crate::task::Turn::forget();
     inferometer_recorder::internal::show_step(None);
 }

@@ -13,16 +13,10 @@ mod plugin;
 mod report;
 mod request;
 mod span;
-mod strand;
+mod task;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use inferometer_recorder::internal::lock;
 use pyo3::prelude::*;
-
-/// Locks `mutex` even if a holder panicked, since recording must not.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[pymodule(gil_used = true)]
 mod _native {
@@ -48,11 +42,11 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::strand::prepare(module.py())?;
+        crate::task::prepare(module.py())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 
-    /// Lays what is given over the identity, and starts the thread that sends.
+    /// Sets the parts of the identity that are given, and starts the thread that sends.
     #[pyfunction]
     fn start(service: Option<Text>, version: Option<Text>, model: Option<Text>) {
         if service.is_some() || version.is_some() || model.is_some() {
@@ -62,7 +56,6 @@ mod _native {
                 .with_model(&model.unwrap_or_default());
             recorder::identify(identity);
         }
-        // Before NVTX loads the capture library, so that CPU readings go under this identity.
         recorder::start();
         recorder::internal::watch_exits();
         enable();

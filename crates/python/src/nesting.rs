@@ -1,4 +1,4 @@
-//! The spans and steps that are open on each strand, which give self times and phases.
+//! The spans and steps that are open on each task, which give self times and phases.
 //!
 //! The recorder keeps these for each thread, and needs its guards to end in order. In Python, tasks
 //! share a thread and generators end their spans in any order.
@@ -8,7 +8,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use inferometer_recorder::Phase;
 
-use crate::strand::StrandId;
+use crate::task::TaskId;
 
 /// One open span or step.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,11 +30,11 @@ struct Stack {
 
 #[derive(Default)]
 pub(crate) struct Nesting {
-    /// The strand that recorded last, and is likely to be next.
-    latest: Option<StrandId>,
+    /// The task that recorded last, and is likely to be next.
+    latest: Option<TaskId>,
     stack: Stack,
-    /// The other strands that have something open.
-    waiting: HashMap<StrandId, Stack, foldhash::fast::RandomState>,
+    /// The other tasks that have something open.
+    waiting: HashMap<TaskId, Stack, foldhash::fast::RandomState>,
     tickets: u64,
 }
 
@@ -50,21 +50,21 @@ impl Stack {
 }
 
 impl Nesting {
-    /// The phase and batch size of the strand's innermost step.
-    pub(crate) fn step(&self, strand: StrandId) -> Option<(Phase, u32)> {
-        if self.latest == Some(strand) {
+    /// The phase and batch size of the task's innermost step.
+    pub(crate) fn step(&self, task: TaskId) -> Option<(Phase, u32)> {
+        if self.latest == Some(task) {
             return self.stack.step();
         }
-        self.waiting.get(&strand)?.step()
+        self.waiting.get(&task)?.step()
     }
 
-    pub(crate) fn phase(&self, strand: StrandId) -> Phase {
-        self.step(strand).unwrap_or_default().0
+    pub(crate) fn phase(&self, task: TaskId) -> Phase {
+        self.step(task).unwrap_or_default().0
     }
 
     /// Also gives the phase that the span is in.
-    pub(crate) fn begin_span(&mut self, strand: StrandId) -> (Ticket, Phase) {
-        let (ticket, stack) = self.begin(strand);
+    pub(crate) fn begin_span(&mut self, task: TaskId) -> (Ticket, Phase) {
+        let (ticket, stack) = self.begin(task);
         stack.spans.push(OpenSpan {
             ticket,
             claimed_before: Some(stack.claimed_nanos),
@@ -77,11 +77,11 @@ impl Nesting {
     /// Two spans that overlap in part have none, since neither is nested in the other.
     pub(crate) fn end_span(
         &mut self,
-        strand: StrandId,
+        task: TaskId,
         ticket: Ticket,
         nanos: Option<u64>,
     ) -> Option<u64> {
-        let stack = self.stack_of(strand);
+        let stack = self.stack_of(task);
         let at = stack.spans.iter().rposition(|it| it.ticket == ticket)?;
         let claimed_before = stack.spans.remove(at).claimed_before;
         let nanos = nanos?;
@@ -94,31 +94,27 @@ impl Nesting {
         Some(own)
     }
 
-    pub(crate) fn begin_step(&mut self, strand: StrandId, step: (Phase, u32)) -> Ticket {
-        let (ticket, stack) = self.begin(strand);
+    pub(crate) fn begin_step(&mut self, task: TaskId, step: (Phase, u32)) -> Ticket {
+        let (ticket, stack) = self.begin(task);
         stack.steps.push((ticket, step));
         ticket
     }
 
-    pub(crate) fn end_step(&mut self, strand: StrandId, ticket: Ticket) {
-        self.stack_of(strand).steps.retain(|it| it.0 != ticket);
+    pub(crate) fn end_step(&mut self, task: TaskId, ticket: Ticket) {
+        self.stack_of(task).steps.retain(|it| it.0 != ticket);
     }
 
-    pub(crate) fn clear(&mut self) {
-        *self = Self::default();
-    }
-
-    fn begin(&mut self, strand: StrandId) -> (Ticket, &mut Stack) {
+    fn begin(&mut self, task: TaskId) -> (Ticket, &mut Stack) {
         self.tickets += 1;
-        (Ticket(self.tickets), self.stack_of(strand))
+        (Ticket(self.tickets), self.stack_of(task))
     }
 
-    fn stack_of(&mut self, strand: StrandId) -> &mut Stack {
-        if let Some(before) = self.latest.replace(strand).filter(|&it| it != strand) {
+    fn stack_of(&mut self, task: TaskId) -> &mut Stack {
+        if let Some(before) = self.latest.replace(task).filter(|&it| it != task) {
             if !self.stack.spans.is_empty() || !self.stack.steps.is_empty() {
                 self.waiting.insert(before, std::mem::take(&mut self.stack));
             }
-            if let Some(stack) = self.waiting.remove(&strand) {
+            if let Some(stack) = self.waiting.remove(&task) {
                 self.stack = stack;
             }
         }

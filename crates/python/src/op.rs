@@ -4,17 +4,17 @@ use inferometer_recorder::{self as recorder, Clock, EventType, Memory};
 use pyo3::prelude::*;
 
 use crate::argument::{Amount, GpuIndex, Label, Seconds, Text};
-use crate::{nesting, span::Span, strand::Strand};
+use crate::{nesting, span::Span, task::Task};
 
 /// A named piece of work. Resolve it once, and record through it from any thread or task.
 #[pyclass(frozen, module = "inferometer")]
 pub(crate) struct Op(pub(crate) recorder::Op);
 
 impl Op {
-    /// The handle, for a call that is to have the phase of the running strand.
+    /// The handle, for a call that is to have the phase of the running task.
     fn in_phase(&self, py: Python<'_>) -> PyResult<recorder::Op> {
-        let strand = Strand::current(py)?;
-        recorder::internal::set_phase(nesting::lock().phase(strand.id()));
+        let task = Task::current(py)?;
+        recorder::internal::set_phase(nesting::lock().phase(task.id()));
         Ok(self.0)
     }
 }

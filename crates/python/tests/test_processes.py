@@ -202,7 +202,7 @@ def test_under_run_cpu_time_goes_with_the_programs_own_model_and_into_its_report
     assert exporter.total(cpu_time, gen_ai_request_model="llama") == exporter.total(cpu_time) > 0
 
 
-def test_under_run_a_terminated_worker_sends_what_both_recorders_hold(exporter):
+def test_under_run_a_terminated_worker_sends_its_own_and_its_captured_work(exporter):
     pytest.importorskip("nvtx")
     exporter.run(
         """
@@ -220,6 +220,47 @@ def test_under_run_a_terminated_worker_sends_what_both_recorders_hold(exporter):
         under=["inferometer", "run", "--"],
     )
     assert (exporter.calls("ours"), exporter.calls("theirs")) == (10, 10)
+
+
+def test_under_run_a_forked_worker_that_only_uses_nvtx_sends_under_the_programs_model(exporter):
+    pytest.importorskip("nvtx")
+    exporter.run(
+        """
+        import multiprocessing
+        import inferometer, nvtx
+
+        def work(_):
+            with nvtx.annotate("theirs"):
+                pass
+
+        inferometer.start(model="llama")
+        work(0)
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(work, range(10))
+        """,
+        under=["inferometer", "run", "--"],
+    )
+    assert exporter.calls("theirs", gen_ai_request_model="llama") == exporter.calls("theirs") == 11
+
+
+def test_under_run_a_slow_step_that_nvtx_marks_is_sent_by_the_programs_recorder(exporter):
+    pytest.importorskip("nvtx")
+    exporter.env["INFEROMETER_SLOW_STEPS"] = "on"
+    exporter.env["INFEROMETER_SLOW_STEP_FLOOR"] = "300ms"
+    exporter.run(
+        """
+        import time
+        import inferometer, nvtx
+
+        inferometer.start()
+        for number in range(40):
+            with nvtx.annotate("step[DECODE bs=2]"), nvtx.annotate("stall"):
+                time.sleep(0.4 if number == 39 else 0)
+        """,
+        under=["inferometer", "run", "--"],
+    )
+    [slow] = json.loads(exporter.get("/slow-steps"))["slow_steps"]
+    assert (slow["phase"], slow["batch_size"], slow["top_op"]) == ("decode", 2, "stall")
 
 
 def test_the_manuals_snippets_run(exporter):

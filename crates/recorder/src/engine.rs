@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use inferometer_model::{DropReason, Phase, SchedulerCount, StepShape};
+use inferometer_model::{Phase, SchedulerCount, StepShape};
 
-use crate::cell::Sample;
-use crate::clock::{self, Ticks};
-use crate::registry::{Id, PerPhase, Slot};
-use crate::{Op, Step, gauge, is_enabled, thread};
+pub use crate::core::{gauge::clear_scheduler as clear_levels, thread::count_drops};
+
+use crate::api::dispatch;
+use crate::core::cell::Sample;
+use crate::core::clock::{self, Ticks};
+use crate::core::registry::{self, Id, PerPhase, Slot};
+use crate::core::{gauge, thread};
+use crate::{Op, Step, is_enabled};
 
 /// One part of a step, such as its forward pass, which may have run in another process.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +41,7 @@ pub fn record_step(shape: StepShape, duration: Duration, parts: impl IntoIterato
             ..Sample::of(nanos)
         };
         let end = end.before(clock::nanos(part.ended_before));
-        thread::record_op(slot, sample, Some(end), None);
+        dispatch::record_op(slot, sample, Some(end), None);
     }
     let work = (shape.phase(), shape.batch_size(), Some(shape));
     Step::record_past(work, duration, now);
@@ -46,10 +50,8 @@ pub fn record_step(shape: StepShape, duration: Duration, parts: impl IntoIterato
 /// Counts a step that this worker ran for a scheduler in another process.
 pub fn record_worker_step(phase: Phase, duration: Duration) {
     add(PerPhase::WorkerSteps.slot(phase), 1);
-    add(
-        PerPhase::WorkerStepNanos.slot(phase),
-        clock::nanos(duration),
-    );
+    let nanos = clock::nanos(duration);
+    add(PerPhase::WorkerStepNanos.slot(phase), nanos);
 }
 
 /// Counts a step on which the model's modules were timed.
@@ -66,18 +68,10 @@ pub fn count(counter: SchedulerCount, rise: u64) {
 pub fn set_levels(waiting: u64, kv_cache_usage: f64) {
     // An exporter refuses a whole batch for one impossible level.
     if (0.0..=1.0).contains(&kv_cache_usage) {
-        gauge::SCHEDULER.set(waiting, kv_cache_usage);
+        // The registry clears the gauges in a forked child, once it has been used.
+        registry::AT_FORK.register();
+        gauge::set_scheduler(waiting, kv_cache_usage);
     }
-}
-
-/// Makes those levels absent.
-pub fn clear_levels() {
-    gauge::SCHEDULER.clear();
-}
-
-/// Counts things as left out. Zero creates the series.
-pub fn count_drops(reason: DropReason, drops: u64) {
-    thread::count_drops(reason, drops);
 }
 
 fn add(slot: Slot, rise: u64) {

@@ -28,83 +28,43 @@
 //! The API is what these pages show. Hidden items serve inferometer's own crates, which pin this
 //! one exactly, and may change in any release.
 
-mod cell;
-mod clock;
-mod collector;
+// Each layer uses only those before it: `os`, `core`, `features`, `api`, and then the rest.
+mod api;
+mod core;
 #[cfg(feature = "cuda")]
 pub mod cuda;
-mod descriptors;
 #[doc(hidden)]
 pub mod engine;
-#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
-mod exit;
-mod fork;
-mod gauge;
-mod host;
-#[cfg(all(feature = "hotspots", target_os = "linux"))]
-mod hotspots;
-#[cfg(test)]
-mod interleavings;
+mod features;
 #[doc(hidden)]
 pub mod internal;
 #[cfg(feature = "tracing")]
 mod layer;
-mod log;
-mod named;
-mod nvtx;
-mod op;
+#[doc(hidden)]
+pub mod library;
+mod nvidia;
 mod os;
-mod recent;
-mod registry;
-mod request;
-mod sender;
-mod shard;
-mod site;
-#[doc(hidden)]
-pub mod slow;
-mod span;
-mod stage;
-mod stderr;
-mod step;
-mod stopwatch;
-mod submitted;
-mod switch;
-mod thread;
 
-#[doc(hidden)]
-pub use collector::Feed;
-pub use collector::{identify, identity, report, reset, snapshot};
+pub use api::control::{disable, emit_nvtx, enable, report, reset, snapshot, start};
+pub use api::named::{begin, end, instant};
+pub use api::request::{Request, RequestKind};
+pub use api::span::{OwnedSpan, Span};
+pub use api::stage::{Stage, StageSpan};
+pub use api::{op::Op, step::Step};
 #[cfg(all(feature = "hotspots", target_os = "linux"))]
-pub use hotspots::{start_sampling, stop_sampling};
-pub use inferometer_analysis::report::Report;
+pub use features::hotspots::{start_sampling, stop_sampling};
+pub use features::recent::{keep_recent_ops, recent_report};
+pub use features::slow::{SlowSteps, trace_slow_steps};
+pub use features::{log::EventLog, sender::flush};
+pub use inferometer_analysis::report::{self, Report};
 pub use inferometer_model as model;
 pub use inferometer_model::{
     Clock, EventType, Gpu, Identity, Launch, Memory, Phase, Snapshot, StepShape,
 };
 #[cfg(feature = "tracing")]
 pub use layer::TracingLayer;
-pub use log::EventLog;
-pub use named::{begin, end, instant};
-pub use nvtx::emit_nvtx;
-pub use op::Op;
-pub use recent::{keep_recent_ops, recent_report};
-pub use request::{Request, RequestKind};
-pub use sender::{flush, start};
+
+pub use crate::core::identity::{identify, identity};
+pub use crate::core::switch::is_enabled;
 #[doc(hidden)]
-pub use site::Site;
-#[doc(inline)]
-pub use slow::{SlowSteps, trace_slow_steps};
-pub use span::{OwnedSpan, Span};
-pub use stage::{Stage, StageSpan};
-pub use step::Step;
-pub use switch::{disable, enable, is_enabled};
-
-// A cell takes its atomics from its parent, so that `interleavings` can give it loom's.
-use std::sync::atomic;
-
-/// Locks `mutex` even if a holder panicked, since recording must not.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+pub use crate::{api::site::Site, core::collector::Subscription, features::slow};

@@ -87,7 +87,7 @@ fn memory_is_flat_in_events_and_in_threads_that_have_come_and_gone() {
     };
     allocations_of_steps(&[1; 20]);
     assert_eq!(allocations_of_steps(&[400, 1, 400]), 0);
-    assert_eq!(recorder::slow::Watch::new().take().len(), 2);
+    assert_eq!(recorder::slow::SlowStepReader::open().take().len(), 2);
 
     let live_after = |threads: usize| {
         (0..threads).for_each(|_| thread::spawn(move || serve(op, chat, 1)).join().unwrap());

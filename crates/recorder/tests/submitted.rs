@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use inferometer_model::{Call, Event, EventType, Gauge, Gpu, OpKey};
-use inferometer_recorder::{self as recorder, Feed, internal};
+use inferometer_recorder::{self as recorder, Subscription, internal};
 
 #[test]
 fn submitted_work_is_exact_and_bounded_and_its_gauges_stay() {
-    let feed = Feed::new();
+    let feed = Subscription::open();
     let kernel = |id: u32| {
         OpKey::new(
             format!("kernel {id}"),

@@ -6,12 +6,12 @@ use std::{mem, time::SystemTime};
 
 use inferometer_analysis::steps_by_gpu::StepsByGpu;
 use inferometer_model::Reading;
-use inferometer_recorder::Feed;
+use inferometer_recorder::Subscription;
 
 use crate::store::{Source, SourceError, Store};
 
 pub(crate) struct RecorderSource {
-    feed: Feed,
+    feed: Subscription,
     steps: StepsByGpu,
     last_poll: SystemTime,
 }
@@ -19,7 +19,7 @@ pub(crate) struct RecorderSource {
 impl RecorderSource {
     pub(crate) fn new(now: SystemTime) -> Self {
         Self {
-            feed: Feed::new(),
+            feed: Subscription::open(),
             steps: StepsByGpu::default(),
             last_poll: now,
         }

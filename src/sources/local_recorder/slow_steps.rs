@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use inferometer_recorder::slow::Watch;
+use inferometer_recorder::slow::SlowStepReader;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -12,7 +12,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 
 /// Passes new slow steps to the store until `stop`, and then once more.
 pub(crate) async fn poll(store: Arc<Store>, stop: CancellationToken) {
-    let mut watch = Watch::new();
+    let mut watch = SlowStepReader::open();
     loop {
         let pause = stop.run_until_cancelled(sleep(INTERVAL)).await;
         for mark in watch.take() {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use inferometer_model::Identity;
 
 /// How long a cgroup is remembered after it was last throttled.
-const LASTS: Duration = Duration::from_secs(3600);
+const TTL: Duration = Duration::from_secs(3600);
 const MAX_CGROUPS: usize = 1 << 16;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub(super) struct Cgroups {
 
 impl Cgroups {
     /// The part of a worker's `rise`, which led up to `totals`, that no other has reported.
-    pub(super) fn news(
+    pub(super) fn unreported(
         &mut self,
         identity: &Identity,
         totals: &BTreeMap<u64, u64>,
@@ -44,7 +44,7 @@ impl Cgroups {
     }
 
     pub(super) fn expire(&mut self, now: SystemTime) {
-        self.counted.retain(|_, (_, heard)| *heard + LASTS > now);
+        self.counted.retain(|_, (_, heard)| *heard + TTL > now);
         self.counted.shrink_to(self.counted.len() * 2);
     }
 }
@@ -58,18 +58,18 @@ mod tests {
     #[test]
     fn workers_of_one_service_in_one_cgroup_count_its_throttling_once() {
         let mut cgroups = Cgroups::default();
-        let mut news = |service, cgroup, from: u64, to: u64| {
+        let mut unreported = |service, cgroup, from: u64, to: u64| {
             let identity = Identity::default().with_service(service);
-            cgroups.news(&identity, &[(cgroup, to)].into(), to - from, UNIX_EPOCH)
+            cgroups.unreported(&identity, &[(cgroup, to)].into(), to - from, UNIX_EPOCH)
         };
-        assert_eq!(news("chat", 1, 1050, 1050), 0);
+        assert_eq!(unreported("chat", 1, 1050, 1050), 0);
         let overlapping = [(1000, 1100), (1020, 1130), (1010, 1120), (1100, 1200)];
-        let counted = overlapping.map(|(from, to)| news("chat", 1, from, to));
+        let counted = overlapping.map(|(from, to)| unreported("chat", 1, from, to));
         assert_eq!(counted, [100, 30, 0, 70]);
-        assert_eq!(news("chat", 2, 1000, 1100), 100);
-        assert_eq!(news("search", 1, 1000, 1100), 100);
+        assert_eq!(unreported("chat", 2, 1000, 1100), 100);
+        assert_eq!(unreported("search", 1, 1000, 1100), 100);
 
-        cgroups.expire(UNIX_EPOCH + LASTS);
+        cgroups.expire(UNIX_EPOCH + TTL);
         assert!(cgroups.counted.is_empty());
     }
 }

@@ -1,25 +1,29 @@
-//! What is kept of each recording process: its last sequence number, its gauges and its GPUs.
+//! What is kept of each recording process: its last sequence number, its gauges and its steps.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
-use inferometer_model::{Gauge, Identity};
+use inferometer_analysis::steps_by_gpu::StepsByGpu;
+use inferometer_model::{Event, Gauge, Identity};
 
-use super::{cgroups::Cgroups, processes::Processes};
+use super::cgroups::Cgroups;
 
 /// Recorders send each second, so one that has been silent this long was killed or is stopped.
-const GAUGES_LAST: Duration = Duration::from_secs(5);
+const GAUGE_TTL: Duration = Duration::from_secs(5);
 
 /// How long a sequence number is kept after its process has said that it is exiting.
-const EXITED_LASTS: Duration = Duration::from_secs(10);
+const EXITED_TTL: Duration = Duration::from_secs(10);
 
 /// How long it is kept otherwise, in case the process is only stopped or cut off.
-const SILENT_LASTS: Duration = Duration::from_secs(24 * 3600);
+const SILENT_TTL: Duration = Duration::from_secs(24 * 3600);
 
 /// Past this many, the half that are due to go first are forgotten.
 const MAX_INSTANCES: usize = 1 << 16;
 
-/// The gauges of all processes together.
+/// The most processes whose steps are followed from one batch to the next.
+const MAX_WITH_STEPS: usize = 1 << 13;
+
+/// The most gauges of all processes together.
 const MAX_LEVELS: usize = 1 << 16;
 
 pub(super) type Levels = Vec<(Gauge, f64)>;
@@ -29,7 +33,7 @@ pub(super) struct Instances {
     sequences: HashMap<u64, Sequence>,
     live: HashMap<u64, Live>,
     levels: usize,
-    pub(super) processes: Processes,
+    steps: HashMap<u64, StepsByGpu>,
     pub(super) cgroups: Cgroups,
 }
 
@@ -50,19 +54,11 @@ impl Instances {
         if self.sequences.len() >= MAX_INSTANCES {
             self.forget_half();
         }
-        let is_new = self
-            .sequences
-            .get(&id)
-            .is_none_or(|known| sequence > known.counted);
+        let is_new = (self.sequences.get(&id)).is_none_or(|known| sequence > known.counted);
         if is_new {
-            let until = now + if is_last { EXITED_LASTS } else { SILENT_LASTS };
-            self.sequences.insert(
-                id,
-                Sequence {
-                    counted: sequence,
-                    until,
-                },
-            );
+            let until = now + if is_last { EXITED_TTL } else { SILENT_TTL };
+            let counted = sequence;
+            self.sequences.insert(id, Sequence { counted, until });
             self.levels -= self.live.remove(&id).map_or(0, |live| live.levels.len());
         }
         is_new
@@ -81,16 +77,27 @@ impl Instances {
         }
         if !levels.is_empty() {
             self.levels += levels.len();
-            self.live.insert(
-                id,
-                Live {
-                    identity,
-                    levels,
-                    heard: now,
-                },
-            );
+            let live = Live {
+                identity,
+                levels,
+                heard: now,
+            };
+            self.live.insert(id, live);
         }
         true
+    }
+
+    /// Adds the steps of each GPU to the events of a batch that was admitted.
+    pub(super) fn count_steps_by_gpu(&mut self, id: u64, events: &mut Vec<Event>, is_last: bool) {
+        let mut steps = self.steps.remove(&id).unwrap_or_default();
+        steps.add_to(events);
+        if self.steps.len() >= MAX_WITH_STEPS {
+            // Most are of killed workers. A live one loses only the steps that await their work.
+            self.steps.clear();
+        }
+        if !is_last {
+            self.steps.insert(id, steps);
+        }
     }
 
     fn forget_half(&mut self) {
@@ -101,9 +108,9 @@ impl Instances {
 
     pub(super) fn expire(&mut self, now: SystemTime) {
         self.cgroups.expire(now);
-        self.processes.expire(now);
         self.sequences.retain(|_, known| known.until > now);
-        self.live.retain(|_, live| live.heard + GAUGES_LAST > now);
+        self.steps.retain(|id, _| self.sequences.contains_key(id));
+        self.live.retain(|_, live| live.heard + GAUGE_TTL > now);
         self.levels = self.live.values().map(|live| live.levels.len()).sum();
         self.sequences.shrink_to(self.sequences.len() * 2);
         self.live.shrink_to(self.live.len() * 2);
@@ -147,7 +154,7 @@ impl Instances {
 mod tests {
     use std::time::UNIX_EPOCH;
 
-    use inferometer_model::Device;
+    use inferometer_model::{Call, Counter, Device, EventType, Gpu, OpKey, Phase, Totals};
 
     use super::*;
 
@@ -224,6 +231,47 @@ mod tests {
             ..
         } = instances;
         assert_eq!((sequences.capacity(), live.capacity(), levels), (0, 0, 0));
+    }
+
+    /// The steps that a batch with one step, or else with one kernel, adds to a GPU.
+    fn gpu_steps(instances: &mut Instances, id: u64, is_step: bool, is_last: bool) -> u64 {
+        let mut totals = Totals::default();
+        let event = if is_step {
+            Event::Count(Counter::WorkerSteps(Phase::None), 1)
+        } else {
+            let key = OpKey::new("gemm", EventType::Kernel, Gpu::Index(0));
+            Event::Op(key, Call::new(Duration::from_millis(1)))
+        };
+        totals.record(event, UNIX_EPOCH);
+        let mut events = Vec::from_iter(totals.into_events());
+        instances.count_steps_by_gpu(id, &mut events, is_last);
+        let steps = |event: &Event| match event {
+            Event::Count(Counter::GpuSteps(..), count) => *count,
+            _ => 0,
+        };
+        events.iter().map(steps).sum()
+    }
+
+    #[test]
+    fn steps_count_for_the_gpus_of_their_own_process_and_go_when_it_exits() {
+        let mut instances = Instances::default();
+        assert_eq!(gpu_steps(&mut instances, 1, true, false), 0);
+        assert_eq!(gpu_steps(&mut instances, 2, false, true), 0);
+        assert_eq!(gpu_steps(&mut instances, 1, false, true), 1);
+        assert!(instances.steps.is_empty());
+    }
+
+    #[test]
+    fn killed_processes_make_room_for_new_steps_though_nothing_scrapes() {
+        let mut instances = Instances::default();
+        for id in 0..=MAX_WITH_STEPS as u64 {
+            gpu_steps(&mut instances, id, true, false);
+        }
+        assert_eq!(
+            gpu_steps(&mut instances, MAX_WITH_STEPS as u64, false, false),
+            1
+        );
+        assert_eq!(instances.steps.len(), 1);
     }
 
     #[test]

@@ -2,7 +2,6 @@
 
 mod cgroups;
 mod instances;
-mod processes;
 mod slow_step;
 
 use std::sync::Arc;
@@ -19,7 +18,6 @@ use crate::net::body::Incoming;
 use crate::sources::ingest::Ingest;
 use crate::store::{Source, SourceError, Store};
 use instances::Instances;
-use processes::Process;
 
 const SOURCE: &str = "recorder";
 const MALFORMED: &str = "malformed_batch";
@@ -94,15 +92,15 @@ impl Recorders {
         if instances.admit(batch.instance, batch.sequence, batch.is_last, now) {
             for event in &mut sums {
                 if let Event::Count(Counter::HostCpu(HostCpu::Throttled), rise) = event {
-                    *rise =
-                        (instances.cgroups).news(&identity, &batch.throttled_cgroups, *rise, now);
+                    *rise = (instances.cgroups).unreported(
+                        &identity,
+                        &batch.throttled_cgroups,
+                        *rise,
+                        now,
+                    );
                 }
             }
-            let process = match batch.process {
-                Some(id) => Process::Named(id, identity.clone()),
-                None => Process::Unnamed(batch.instance),
-            };
-            (instances.processes).count_steps_by_gpu(process, &mut sums, batch.is_last, now);
+            instances.count_steps_by_gpu(batch.instance, &mut sums, batch.is_last);
             store.record(&identity, sums, now);
             if !batch.is_last && !instances.hold(batch.instance, identity, levels, now) {
                 health.count_dropped(TOO_MANY_GAUGES, 1);

@@ -15,7 +15,7 @@ pub extern "C" fn inferometer_start() {
 /// Turns recording on, for the report alone or after `inferometer_disable`.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferometer_enable() {
-    call(recorder::enable);
+    call(recorder::library::enable);
 }
 
 /// Turns recording off, and keeps what was recorded.
@@ -28,7 +28,7 @@ pub extern "C" fn inferometer_disable() {
 /// A Go program runs no exit handlers, so it must call this before it ends.
 #[unsafe(no_mangle)]
 pub extern "C" fn inferometer_flush() -> bool {
-    call(recorder::flush)
+    call(recorder::library::flush)
 }
 
 /// Starts the report afresh, as after a warm-up. The exporter's counters go on.

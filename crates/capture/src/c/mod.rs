@@ -15,7 +15,6 @@ mod steps;
 
 mod requests;
 
-mod names;
 mod open;
 #[cfg(test)]
 mod tests;

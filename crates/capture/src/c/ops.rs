@@ -4,12 +4,13 @@ use std::{ffi::c_char, time::Duration};
 
 use inferometer_recorder::Op;
 
+use super::call;
 use super::labels::{self, inferometer_clock_t, inferometer_event_type_t};
 use super::labels::{inferometer_gpu_t, inferometer_memory_t};
-use super::{call, names::Names};
+use crate::handles::Handles;
 use crate::nvtx::read_name;
 
-pub(super) static OPS: Names<Op> = Names::new();
+pub(super) static OPS: Handles<Op> = Handles::new();
 
 /// A named piece of work. It is valid for the life of the process, and in forked children.
 #[repr(C)]

@@ -4,14 +4,15 @@ use std::{borrow::Cow, ffi::c_char};
 
 use inferometer_recorder::{Request, RequestKind, is_enabled};
 
+use super::call;
 use super::open::{self, Open};
-use super::{call, names::Names};
+use crate::handles::Handles;
 use crate::nvtx::read_name;
 
 /// OpenTelemetry's `error.type` for an error of no known class.
 const OTHER_ERROR: &str = "_OTHER";
 
-static KINDS: Names<RequestKind> = Names::new();
+static KINDS: Handles<RequestKind> = Handles::new();
 
 /// What requests ask for and who serves them. It is valid for the life of the process, and in
 /// forked children.

@@ -4,13 +4,14 @@ use std::{ffi::c_char, time::Duration};
 
 use inferometer_recorder::{Stage, internal::Stopwatch, is_enabled};
 
+use super::call;
 use super::labels::{self, inferometer_phase_t};
 use super::open::{self, Open};
 use super::ops::{OPS, inferometer_op_t};
-use super::{call, names::Names};
+use crate::handles::Handles;
 use crate::nvtx::read_name;
 
-static STAGES: Names<Stage> = Names::new();
+static STAGES: Handles<Stage> = Handles::new();
 
 /// One call of an op, timed on the host. It is valid until it is ended, on any thread.
 #[repr(C)]

@@ -3,8 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::{cell::Cell, ffi::CStr, thread, time::Duration};
 
-use inferometer_analysis::report::OpRow;
 use inferometer_model::{Counter, ShapeField};
+use inferometer_recorder::report::OpRow;
 use inferometer_recorder::{self as recorder, EventType, Phase, Report};
 
 use super::{labels::*, open::MAX_OPEN, ops::*, requests::*, spans::*, steps::*};

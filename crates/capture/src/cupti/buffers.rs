@@ -21,9 +21,9 @@ struct Buffer(*mut u8);
 unsafe impl Send for Buffer {}
 
 impl Pool {
-    /// `SIZE` bytes, aligned for records, unless all are out and CUPTI `takes_refusal`.
-    pub fn lend(&mut self, takes_refusal: bool) -> Option<*mut u8> {
-        if takes_refusal && self.out() >= MAX_BUFFERS {
+    /// `SIZE` bytes, aligned for records, unless all are in use and CUPTI can be refused one.
+    pub fn lend(&mut self, accepts_null_buffer: bool) -> Option<*mut u8> {
+        if accepts_null_buffer && self.out() >= MAX_BUFFERS {
             return None;
         }
         let buffer = match self.free.pop() {

@@ -1,14 +1,14 @@
-//! The moments at which a GPU is already known to have been busy.
+//! The intervals in which a GPU was busy, so that overlapping work is counted once.
 
 use std::collections::BTreeMap;
 
 /// Some seconds of single kernels, or many minutes of whole graphs.
-const MAX_STRETCHES: usize = 1 << 18;
+const MAX_INTERVALS: usize = 1 << 18;
 
 #[derive(Default)]
 pub(super) struct Busy {
     /// From start to end. No two touch.
-    stretches: BTreeMap<u64, u64>,
+    intervals: BTreeMap<u64, u64>,
     /// What ran before this moment has been forgotten.
     known_since: u64,
 }
@@ -20,16 +20,16 @@ impl Busy {
             return None;
         }
         let (mut own, mut merged) = (end - start, (start, end));
-        while let Some((&from, &to)) = self.stretches.range(..=end).next_back()
+        while let Some((&from, &to)) = self.intervals.range(..=end).next_back()
             && to >= start
         {
-            self.stretches.remove(&from);
+            self.intervals.remove(&from);
             own -= to.min(end) - from.max(start);
             merged = (merged.0.min(from), merged.1.max(to));
         }
-        self.stretches.insert(merged.0, merged.1);
-        if self.stretches.len() > MAX_STRETCHES
-            && let Some((_, end)) = self.stretches.pop_first()
+        self.intervals.insert(merged.0, merged.1);
+        if self.intervals.len() > MAX_INTERVALS
+            && let Some((_, end)) = self.intervals.pop_first()
         {
             self.known_since = end;
         }
@@ -59,10 +59,10 @@ mod tests {
     #[test]
     fn work_from_before_what_is_remembered_gets_no_guess() {
         let mut busy = Busy::default();
-        for at in 0..=MAX_STRETCHES as u64 {
+        for at in 0..=MAX_INTERVALS as u64 {
             busy.add(at * 10, at * 10 + 5);
         }
-        assert_eq!(busy.stretches.len(), MAX_STRETCHES);
+        assert_eq!(busy.intervals.len(), MAX_INTERVALS);
         assert_eq!(busy.add(2, 7), None);
         assert_eq!(busy.add(7, 12), Some(3));
     }

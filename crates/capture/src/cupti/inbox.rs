@@ -14,7 +14,7 @@ const MAX_RECORDS: usize = 1 << 18;
 pub(super) struct Inbox {
     decoder: Decoder,
     records: Vec<Record>,
-    turned_away: u64,
+    overflowed: u64,
 }
 
 impl Inbox {
@@ -34,7 +34,7 @@ impl Inbox {
             // SAFETY: `walk` gives whole records of this buffer.
             match unsafe { self.decoder.decode(record, settings, name) } {
                 Some(record) if self.records.len() < MAX_RECORDS => self.records.push(record),
-                Some(_) => self.turned_away += 1,
+                Some(_) => self.overflowed += 1,
                 None => {}
             }
         };
@@ -47,6 +47,6 @@ impl Inbox {
     /// The records, and the number for which there was no room.
     pub fn take(&mut self) -> (Vec<Record>, u64) {
         let records = std::mem::take(&mut self.records);
-        (records, std::mem::take(&mut self.turned_away))
+        (records, std::mem::take(&mut self.overflowed))
     }
 }

@@ -1,4 +1,4 @@
-//! The functions of libcupti, behind a safe face.
+//! Safe wrappers of the functions of libcupti.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::path::{Path, PathBuf};
@@ -127,7 +127,7 @@ impl Cupti {
         self.version >= sys::TRACES_GRAPHS_FROM
     }
 
-    pub fn takes_refusal(&self) -> bool {
+    pub fn accepts_null_buffer(&self) -> bool {
         self.version >= sys::TAKES_REFUSAL_FROM
     }
 

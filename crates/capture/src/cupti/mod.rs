@@ -1,8 +1,9 @@
 //! Device work, from CUPTI's activity records.
 //!
 //! CUPTI fills [`buffers`] and delivers them to the [`inbox`]. A thread of ours, [`collect`],
-//! passes their records through the [`ledger`] to the recorder. No code of ours runs on a launch.
+//! passes their records through the [`aggregator`] to the recorder. No code of ours runs on a launch.
 
+mod aggregator;
 mod buffers;
 mod busy;
 mod calls;
@@ -10,7 +11,6 @@ mod collect;
 mod decode;
 mod driver;
 mod inbox;
-mod ledger;
 mod library;
 mod locate;
 mod phases;
@@ -21,12 +21,12 @@ mod sys;
 use std::ffi::{c_int, c_void};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender, SyncSender};
-use std::sync::{Mutex, MutexGuard, Once, OnceLock, PoisonError};
+use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 use std::{env, fs, mem, process, ptr};
 
 use inferometer_model::Phase;
-use inferometer_recorder::internal::{self, warn};
+use inferometer_recorder::internal::{self, lock, warn};
 
 use crate::guard;
 use driver::Driver;
@@ -45,7 +45,7 @@ struct Session {
     process: u32,
     pool: Mutex<buffers::Pool>,
     inbox: Mutex<inbox::Inbox>,
-    /// The way to the collecting thread, from when capture has started until the exit.
+    /// Asks the collecting thread for its last round. Present while capture is running.
     collector: Mutex<Option<Sender<SyncSender<()>>>>,
     follows_steps: Once,
 }
@@ -53,9 +53,7 @@ struct Session {
 impl Session {
     /// A forked child has none: CUDA does not work there, and its locks may be held for good.
     fn get() -> Option<&'static Self> {
-        SESSION
-            .get()
-            .filter(|session| session.process == process::id())
+        (SESSION.get()).filter(|session| session.process == process::id())
     }
 
     fn running() -> Option<&'static Self> {
@@ -130,9 +128,9 @@ impl Session {
         }
     }
 
-    /// Whether a CUPTI that cannot be refused a buffer holds `count` of them.
-    fn hoards(&self, count: usize) -> bool {
-        !self.cupti.takes_refusal() && lock(&self.pool).out() >= count
+    /// Whether CUPTI holds `count` buffers, in a release that crashes if it is refused one.
+    fn holds_at_least(&self, count: usize) -> bool {
+        !self.cupti.accepts_null_buffer() && lock(&self.pool).out() >= count
     }
 }
 
@@ -211,7 +209,7 @@ pub(crate) fn step_ended() {
 unsafe extern "C" fn buffer_requested(buffer: *mut *mut u8, size: *mut usize, limit: *mut usize) {
     let lent = guard(None, || {
         let session = Session::get()?;
-        lock(&session.pool).lend(session.cupti.takes_refusal())
+        lock(&session.pool).lend(session.cupti.accepts_null_buffer())
     });
     // SAFETY: CUPTI passes three places to write to.
     unsafe {
@@ -248,8 +246,4 @@ extern "C" fn at_exit() {
         collector.send(done).ok()?;
         outcome.recv_timeout(EXIT_TIMEOUT).ok()
     });
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,27 +4,26 @@ use inferometer_model::Phase;
 
 /// CUPTI numbers a process's calls one by one, so this many of the latest never share a slot.
 const SLOTS: u32 = 1 << 21;
-const PHASES: [Phase; 4] = [Phase::None, Phase::Prefill, Phase::Decode, Phase::Mixed];
 
 /// The external correlation id of a step.
 pub(super) fn to_id(phase: Phase) -> u64 {
-    PHASES.iter().position(|&p| p == phase).unwrap_or(0) as u64
+    phase as u64
 }
 
 pub(super) fn from_id(id: u64) -> Phase {
-    PHASES.get(id as usize).copied().unwrap_or_default()
+    Phase::ALL.get(id as usize).copied().unwrap_or_default()
 }
 
 /// A slot holds the high bits of a call's id, and below them two bits of phase.
-pub(super) struct Phases(Vec<u16>);
+pub(super) struct PhasesByCall(Vec<u16>);
 
-impl Default for Phases {
+impl Default for PhasesByCall {
     fn default() -> Self {
         Self(vec![0; SLOTS as usize])
     }
 }
 
-impl Phases {
+impl PhasesByCall {
     pub fn insert(&mut self, call: u32, phase: Phase) {
         self.0[(call % SLOTS) as usize] = ((call / SLOTS) as u16) << 2 | to_id(phase) as u16;
     }
@@ -49,7 +48,7 @@ mod tests {
 
     #[test]
     fn a_call_does_not_take_the_phase_of_another_in_its_slot() {
-        let mut phases = Phases::default();
+        let mut phases = PhasesByCall::default();
         phases.insert(u32::MAX, Phase::Mixed);
         assert_eq!(phases.get(u32::MAX), Some(Phase::Mixed));
         assert_eq!(phases.get(u32::MAX - SLOTS), None);

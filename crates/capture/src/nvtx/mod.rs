@@ -54,10 +54,10 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
 
 /// Points a client's calls at ours. It turns the rest into no-ops by itself.
 unsafe fn attach(get_export_table: Option<GetExportTable>) -> Option<()> {
-    static FORK_HANDLERS: Once = Once::new();
-    // SAFETY: the handlers are plain functions of a library that is never unloaded.
-    FORK_HANDLERS.call_once(|| unsafe {
-        libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
+    static FORK_HANDLER: Once = Once::new();
+    // SAFETY: the handler is a plain function of a library that is never unloaded.
+    FORK_HANDLER.call_once(|| unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
     });
 
     // SAFETY: the table is null or a static of the client, and starts with its size.
@@ -89,18 +89,9 @@ unsafe fn attach(get_export_table: Option<GetExportTable>) -> Option<()> {
     fill(CORE_MODULE, api::CORE)
 }
 
-extern "C" fn before_fork() {
-    crate::guard((), names::hold);
-}
-
-extern "C" fn in_parent() {
-    crate::guard((), names::release);
-}
-
 /// What was open at the fork is the parent's to count.
 extern "C" fn in_child() {
     crate::guard((), || {
-        names::release();
         stack::disown();
         detached::disown();
     });

@@ -2,47 +2,27 @@
 //!
 //! A handle holds an index, never an address, so that a wrong one cannot be followed.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{cell::RefCell, collections::HashMap};
 
 use foldhash::fast::RandomState;
 use inferometer_model::{Name, StepMark, fold};
 use inferometer_recorder::{EventType, Gpu, Op, Phase};
+use once_cell::race::OnceBox;
 
 use super::message::Message;
+use crate::handles::Handles;
 
 /// Later domains share the name `__overflow__`.
 const MAX_DOMAINS: usize = 256;
-/// More than the recorder has ops, since it folds those past its own limit into one.
-const MAX_REGISTERED_OPS: usize = 1 << 14;
-/// What one thread spends on names that it remembers. With more, it starts again.
+/// The size at which a thread's cache of names is emptied.
 const MAX_CACHED_BYTES: usize = 1 << 20;
 const BYTES_PER_ENTRY: usize = 64;
 
-static DOMAINS: [OnceLock<Name>; MAX_DOMAINS] = [const { OnceLock::new() }; _];
-static REGISTERED_OPS: [OnceLock<Op>; MAX_REGISTERED_OPS] = [const { OnceLock::new() }; _];
-
-/// The index of each of [`REGISTERED_OPS`]. Its lock is held to add to either table.
-type Indexes = HashMap<Op, usize, RandomState>;
-
-fn lock() -> MutexGuard<'static, Indexes> {
-    static INDEXES: LazyLock<Mutex<Indexes>> = LazyLock::new(Mutex::default);
-    INDEXES.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static DOMAINS: [OnceBox<Name>; MAX_DOMAINS] = [const { OnceBox::new() }; _];
+static REGISTERED_OPS: Handles<Op> = Handles::new();
 
 thread_local! {
     static CACHE: RefCell<Cache> = RefCell::default();
-    static HELD: Cell<Option<MutexGuard<'static, Indexes>>> = const { Cell::new(None) };
-}
-
-/// Takes the lock across a fork, since a child could not wait for another thread to release it.
-pub(super) fn hold() {
-    let _ = HELD.try_with(|held| held.set(Some(lock())));
-}
-
-pub(super) fn release() {
-    let _ = HELD.try_with(Cell::take);
 }
 
 /// `nvtxDomainHandle_t`. Domains with one name are one, whichever library made them.
@@ -52,7 +32,7 @@ pub(super) struct Domain(usize);
 
 impl Domain {
     pub(super) const DEFAULT: Self = Self(0);
-    /// Holds what the program's own recorder has counted already.
+    /// The domain `inferometer`, whose ranges a recorder has counted already.
     pub(super) const RECORDER: Self = Self(1);
     const OVERFLOW: Self = Self(2);
     const FIRST_NAMED: usize = 3;
@@ -63,9 +43,8 @@ impl Domain {
             Message::Text(name) if !name.is_empty() => Name::new(&name),
             _ => return Self::DEFAULT,
         };
-        let _adding = lock();
         let mut slots = DOMAINS.iter();
-        let index = slots.position(|slot| *slot.get_or_init(|| name.clone()) == name);
+        let index = slots.position(|slot| *slot.get_or_init(|| Box::new(name.clone())) == name);
         index.map_or(Self::OVERFLOW, |index| Self(Self::FIRST_NAMED + index))
     }
 
@@ -109,7 +88,7 @@ impl Meaning {
         };
         let op = match u16::from_le_bytes([low, high]) {
             NO_OP => None,
-            index => Some(*REGISTERED_OPS.get(usize::from(index))?.get()?),
+            index => Some(REGISTERED_OPS.at(index.into())?),
         };
         let step = Phase::ALL.get(usize::from(phase)).map(|&phase| StepMark {
             phase,
@@ -128,18 +107,11 @@ const TAG: u8 = 0xA5;
 /// may put a counter in each, so the handle holds the meaning and the text is not kept.
 pub(super) fn register(domain: Domain, text: Message<'_>) -> u64 {
     let Meaning { op, step } = Meaning::of(domain, text);
-    let [low, high] = op.and_then(index_of).unwrap_or(NO_OP).to_le_bytes();
+    let place = op.and_then(|op| REGISTERED_OPS.place(op));
+    let [low, high] = place.unwrap_or(NO_OP).to_le_bytes();
     let phase = step.map_or(NO_STEP, |step| step.phase as u8);
     let [a, b, c, d] = step.unwrap_or_default().batch_size.to_le_bytes();
     u64::from_le_bytes([low, high, phase, TAG, a, b, c, d])
-}
-
-fn index_of(op: Op) -> Option<u16> {
-    let mut indexes = lock();
-    let index = indexes.get(&op).copied().unwrap_or(indexes.len());
-    REGISTERED_OPS.get(index)?.get_or_init(|| op);
-    indexes.insert(op, index);
-    index.try_into().ok()
 }
 
 /// Absent only if a signal handler has interrupted this same call.

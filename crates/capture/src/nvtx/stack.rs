@@ -133,8 +133,8 @@ pub(super) fn pop(domain: Domain) -> c_int {
     with_stack(|stack| stack.pop(domain)).unwrap_or(ERROR)
 }
 
-/// Tells of the step of the C interface that this thread is now in. That counts it, so here it
-/// only gives its phase, and keeps a step range within or around it from counting again.
+/// Sets the step that this thread is in, as the C interface or the program's recorder marked it.
+/// They count it, so here it only gives its phase, and keeps a step range from counting it again.
 pub(crate) fn set_own_step(phase: Option<Phase>) {
     with_stack(|stack| {
         stack.end_step(Domain::RECORDER);

@@ -1,7 +1,7 @@
 //! Turns a thread's step ranges into steps, by the rule for trace files.
 //!
-//! Ranges that lie one within the other are one step, as long as the outermost, and with what the
-//! innermost tells. A range that holds several side by side is no step itself.
+//! Nested step ranges are one step, with the outer range's duration and the inner range's phase
+//! and batch size. A range that holds several steps side by side is not a step itself.
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
-//! What a recorder sends to the exporter: deltas of cells, since an OTLP point cannot hold both
-//! kinds of bucket.
+//! What a recorder sends to the exporter: the changes of its histograms and counters. OTLP is not
+//! used, since one of its points cannot hold both classic and exponential buckets.
 //!
 //! A body is a run of length-delimited protobuf messages: a header, then one for each series.
 //! Fields and kinds of series may be added within a version, and a reader skips what it does not
@@ -31,8 +31,6 @@ const MAX_MESSAGE: usize = 32 << 10;
 pub struct Batch {
     /// Tells this recorder from all others, its forks included.
     pub instance: u64,
-    /// The same for all recorders in one process, and for no other. A sender may not know it.
-    pub process: Option<u64>,
     /// Rises with each new batch, and stays the same when one is sent again.
     pub sequence: u64,
     /// The process is exiting, so its gauges no longer hold.
@@ -76,8 +74,7 @@ struct Header {
     identity: BTreeMap<String, String>,
     #[prost(btree_map = "fixed64, uint64", tag = "6")]
     throttled_cgroups: BTreeMap<u64, u64>,
-    #[prost(fixed64, optional, tag = "7")]
-    process: Option<u64>,
+    // Tag 7 is reserved: version 0.1 sends a process id in it.
 }
 
 impl Batch {
@@ -92,7 +89,6 @@ impl Batch {
         let header = Header {
             version: VERSION,
             instance: self.instance,
-            process: self.process,
             sequence: self.sequence,
             is_last: self.is_last,
             identity: attributes
@@ -133,7 +129,6 @@ impl Batch {
         let attributes = header.identity.iter();
         let batch = Self {
             instance: header.instance,
-            process: header.process,
             sequence: header.sequence,
             is_last: header.is_last,
             identity: attributes.fold(Identity::default(), |so_far, (k, v)| so_far.with(k, v)),

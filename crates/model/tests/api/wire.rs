@@ -81,7 +81,7 @@ proptest! {
 
     #[test]
     fn a_batch_arrives_as_it_was_sent(name in "(?s).{0,300}", nanos in vec(0..1u64 << 49, 0..30)) {
-        let sent = Batch { process: nanos.first().copied(), ..batch(&name, &nanos) };
+        let sent = batch(&name, &nanos);
         prop_assert_eq!(Batch::decode(&sent.encode()), Ok((sent, 0)));
     }
 

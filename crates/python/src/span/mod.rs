@@ -10,7 +10,7 @@ use pyo3::types::{PyDict, PyString};
 use pyo3::{exceptions::PyTypeError, prelude::*, sync::PyOnceLock};
 
 use crate::argument::{self, Amount, GpuIndex, Label, Text};
-use crate::strand::{Strand, StrandId};
+use crate::task::{Task, TaskId};
 use crate::{lock, op::Op, outcome::Outcome};
 use pass::{Pass, Subject};
 
@@ -91,9 +91,9 @@ pub(crate) fn stage(name: Text) -> Span {
     Span::new(Subject::Stage(Stage::new(&name)))
 }
 
-/// The pass that the strand `here` means: its own innermost, or else the oldest of another.
-fn meant(open: &VecDeque<Pass>, here: StrandId) -> usize {
-    (open.iter().rposition(|pass| pass.strand() == here)).unwrap_or(0)
+/// The pass that a call from the task `here` applies to: its own innermost, or else the oldest.
+fn find_pass(open: &VecDeque<Pass>, here: TaskId) -> usize {
+    (open.iter().rposition(|pass| pass.task() == here)).unwrap_or(0)
 }
 
 impl Span {
@@ -115,9 +115,9 @@ impl Span {
     }
 
     fn change_pass(&self, py: Python<'_>, change: impl FnOnce(&mut Pass)) -> PyResult<()> {
-        let here = Strand::current(py)?;
+        let here = Task::current(py)?;
         let mut open = lock(&self.open);
-        let at = meant(&open, here.id());
+        let at = find_pass(&open, here.id());
         if let Some(pass) = open.get_mut(at) {
             change(pass);
         }
@@ -141,9 +141,9 @@ impl Span {
 
     /// Ends the innermost pass of this thread or task, or else the oldest that another began.
     fn end(&self, py: Python<'_>) -> PyResult<()> {
-        let here = Strand::current(py)?;
+        let here = Task::current(py)?;
         let mut open = lock(&self.open);
-        let at = meant(&open, here.id());
+        let at = find_pass(&open, here.id());
         match open.remove(at) {
             Some(pass) => pass.end(here.id()),
             None if recorder::is_enabled() => {
@@ -190,7 +190,7 @@ impl Span {
         if open.len() == 1
             && let Some(pass) = open.pop_front_if(|pass| pass.is_where_it_began())
         {
-            let here = pass.strand();
+            let here = pass.task();
             pass.end(here);
             return Ok(());
         }

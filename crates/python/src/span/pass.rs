@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::fork::Unforked;
 use crate::nesting::{self, Ticket};
-use crate::strand::{Strand, StrandId, Turn};
+use crate::task::{Task, TaskId, Turn};
 
 /// What is timed.
 #[derive(Clone, Copy)]
@@ -32,24 +32,24 @@ enum Timer {
 }
 
 pub(super) struct Pass {
-    strand: Strand,
+    task: Task,
     turn: Option<Turn>,
     timer: Unforked<Timer>,
 }
 
 impl Pass {
     pub(super) fn begin(py: Python<'_>, subject: Subject) -> PyResult<Self> {
-        let (strand, event_loop) = Strand::with_loop(py)?;
+        let (task, event_loop) = Task::with_loop(py)?;
         let mut turn = None;
         let timer = match subject {
             _ if !recorder::is_enabled() => Timer::Off,
             Subject::Op { op, bytes, nests } => {
                 let (ticket, phase) = if nests {
                     turn = event_loop.as_ref().map(Turn::of).transpose()?;
-                    let (ticket, phase) = nesting::lock().begin_span(strand.id());
+                    let (ticket, phase) = nesting::lock().begin_span(task.id());
                     (Some(ticket), phase)
                 } else {
-                    (None, nesting::lock().phase(strand.id()))
+                    (None, nesting::lock().phase(task.id()))
                 };
                 internal::set_phase(phase);
                 let mut span = op.start_owned();
@@ -59,28 +59,28 @@ impl Pass {
                 Timer::Op(span, ticket)
             }
             Subject::Step(work @ (phase, batch_size, _)) => {
-                let ticket = nesting::lock().begin_step(strand.id(), (phase, batch_size));
+                let ticket = nesting::lock().begin_step(task.id(), (phase, batch_size));
                 internal::show_step(Some((phase, batch_size)));
                 Timer::Step(work, internal::now(), ticket)
             }
             Subject::Stage(stage) => Timer::Stage(stage.start()),
         };
         Ok(Self {
-            strand,
+            task,
             turn,
             timer: Unforked::new(timer),
         })
     }
 
-    pub(super) fn strand(&self) -> StrandId {
-        self.strand.id()
+    pub(super) fn task(&self) -> TaskId {
+        self.task.id()
     }
 
     /// Whether the thread, or the turn of its loop, is the one that the pass began in.
     pub(super) fn is_where_it_began(&self) -> bool {
         match &self.turn {
             Some(turn) => turn.is_present(),
-            None => self.strand() == Strand::thread().id(),
+            None => self.task() == Task::thread().id(),
         }
     }
 
@@ -97,20 +97,20 @@ impl Pass {
         }
     }
 
-    /// Counts the pass, as ended by the strand `here`.
-    pub(super) fn end(mut self, here: StrandId) {
-        let strand = self.strand();
+    /// Counts the pass, as ended by the task `here`.
+    pub(super) fn end(mut self, here: TaskId) {
+        let task = self.task();
         match self.timer.take() {
             None | Some(Timer::Off) => {}
             Some(Timer::Op(span, ticket)) => span.end_with_self_nanos(|nanos| {
-                let is_unbroken = here == strand && !self.turn.as_ref().is_some_and(Turn::is_over);
-                nesting::lock().end_span(strand, ticket?, is_unbroken.then_some(nanos))
+                let is_unbroken = here == task && !self.turn.as_ref().is_some_and(Turn::is_over);
+                nesting::lock().end_span(task, ticket?, is_unbroken.then_some(nanos))
             }),
             Some(Timer::Step(work, start, ticket)) => {
                 let end = internal::now();
                 Step::record_past(work, end.saturating_sub(start), end);
                 let mut nesting = nesting::lock();
-                nesting.end_step(strand, ticket);
+                nesting.end_step(task, ticket);
                 internal::show_step(nesting.step(here));
             }
             Some(Timer::Stage(span)) => drop(span),
@@ -126,8 +126,8 @@ impl Drop for Pass {
             Some(timer) => timer,
         };
         match timer {
-            Timer::Op(_, Some(ticket)) => _ = nesting::lock().end_span(self.strand(), ticket, None),
-            Timer::Step(.., ticket) => nesting::lock().end_step(self.strand(), ticket),
+            Timer::Op(_, Some(ticket)) => _ = nesting::lock().end_span(self.task(), ticket, None),
+            Timer::Step(.., ticket) => nesting::lock().end_step(self.task(), ticket),
             _ => {}
         }
         std::mem::forget(timer);

@@ -7,10 +7,10 @@
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::sync::{Arc, OnceLock};
-use std::{fmt::Write, mem::transmute, ptr};
+use std::{mem::transmute, ptr};
 
+use cudarc::driver::sys::CUfunction_attribute;
 use cudarc::driver::sys::{CUcontext, CUevent, CUfunction, CUstream};
-use cudarc::driver::sys::{CUdevice_attribute, CUfunction_attribute};
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream};
 
 use super::Unavailable;
@@ -50,7 +50,7 @@ functions! {
     current_context = c"cuCtxGetCurrent"(*mut CUcontext);
     set_context = c"cuCtxSetCurrent"(CUcontext);
     uuid = c"cuDeviceGetUuid"(*mut [u8; 16], c_int);
-    device_attribute = c"cuDeviceGetAttribute"(*mut c_int, CUdevice_attribute, c_int);
+    device_attribute = c"cuDeviceGetAttribute"(*mut c_int, c_uint, c_int);
     function_attribute = c"cuFuncGetAttribute"(*mut c_int, CUfunction_attribute, CUfunction);
     is_capturing = c"cuStreamIsCapturing"(CUstream, *mut c_uint);
     exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode"(*mut c_uint);
@@ -121,24 +121,15 @@ impl Context {
         Ok(())
     }
 
-    /// The card's UUID as nvidia-smi prints it. Under MIG it is that of the whole card.
-    pub(super) fn uuid(&self) -> Option<String> {
+    /// Under MIG this is the UUID of the whole GPU.
+    pub(super) fn uuid(&self) -> Option<inferometer_model::Name> {
         let mut bytes = [0; 16];
         // SAFETY: a `CUuuid` is 16 bytes.
         check(unsafe { (self.functions.uuid)(&mut bytes, self.context.cu_device()) }).ok()?;
-        let mut text = String::from("GPU");
-        for (at, byte) in bytes.iter().enumerate() {
-            let dash = if matches!(at, 0 | 4 | 6 | 8 | 10) {
-                "-"
-            } else {
-                ""
-            };
-            write!(text, "{dash}{byte:02x}").ok()?;
-        }
-        Some(text)
+        Some(crate::nvidia::gpu_uuid(bytes))
     }
 
-    pub(super) fn attribute(&self, attribute: CUdevice_attribute) -> Option<u32> {
+    pub(super) fn attribute(&self, attribute: c_uint) -> Option<u32> {
         let (mut value, device) = (0, self.context.cu_device());
         // SAFETY: the answer has a place.
         check(unsafe { (self.functions.device_attribute)(&mut value, attribute, device) }).ok()?;

@@ -1,4 +1,4 @@
-//! At exit, counts the spans that are still out and keeps our threads off a driver that is closing.
+//! At exit, counts the spans that are unfinished and keeps our threads off a driver that is closing.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -20,17 +20,14 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 
 /// Call it after `cuInit`: exit handlers run newest first, so ours runs before the driver's.
 pub(super) fn install() {
-    extern "C" fn at_exit() {
-        finish();
-    }
     OWNER.get_or_init(|| {
-        crate::os::at_exit(at_exit);
-        crate::internal::before_last_flush(finish);
+        crate::os::at_exit(finish);
+        crate::internal::before_last_flush(|| finish());
         process::id()
     });
 }
 
-fn finish() {
+extern "C" fn finish() {
     // A forked child has the counts, but none of the threads.
     if OWNER.get() != Some(&process::id()) || has_begun() {
         return;
@@ -39,7 +36,7 @@ fn finish() {
     HAS_BEGUN.store(true, SeqCst);
     wait_until(WAIT_FOR_CALLS, || IN_DRIVER.load(SeqCst) == 0);
     if let unfinished @ 1.. = WAITING.load(SeqCst) {
-        crate::thread::count_drops(DropReason::UnfinishedAtExit, unfinished);
+        crate::core::thread::count_drops(DropReason::UnfinishedAtExit, unfinished);
     }
 }
 
@@ -50,7 +47,7 @@ pub(super) fn has_begun() -> bool {
 /// Holds up the exit, briefly, while it lives.
 pub(super) struct InDriver(());
 
-/// Leave to call the driver, unless the process is exiting.
+/// Permission to call the driver, which is refused once the process is exiting.
 pub(super) fn enter_driver() -> Option<InDriver> {
     IN_DRIVER.fetch_add(1, SeqCst);
     Some(InDriver(())).filter(|_| !has_begun())

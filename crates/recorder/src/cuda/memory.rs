@@ -117,8 +117,7 @@ impl<T> Drop for Allocation<T> {
     fn drop(&mut self) {
         // Even if recording is off by now, or the bytes would stay in use for ever.
         if let Some((op, bytes)) = self.counted {
-            crate::thread::with_cell(crate::thread::slot(op.id), |cell| cell.free(bytes));
-            crate::log::push_memory(crate::thread::slot(op.id), crate::log::Kind::Free, bytes);
+            op.free_even_if_disabled(bytes);
         }
     }
 }

@@ -11,9 +11,10 @@ use inferometer_model::{DropReason, Event, Gauge, GpuProperties, Launch};
 
 use super::driver::{self, Context};
 use super::exit;
-use crate::cell::Sample;
-use crate::registry::{self, Id, Series, Slot};
-use crate::thread::{count_drops, record_op, with_cell};
+use crate::api::dispatch::record_op;
+use crate::core::cell::Sample;
+use crate::core::registry::{self, Id, Series, Slot};
+use crate::core::thread::{count_drops, with_cell};
 
 /// The most spans of a stream that are open or wait for the GPU.
 const MAX_SPANS: usize = 8192;
@@ -87,7 +88,7 @@ impl Queue {
     }
 }
 
-/// The far end of a [`Queue`].
+/// Turns the finished spans of a [`Queue`] into durations.
 pub(super) struct Resolver {
     queue: Arc<Queue>,
     gpu: GpuProperties,

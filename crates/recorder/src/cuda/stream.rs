@@ -4,16 +4,18 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::{fmt, marker::PhantomData, thread::Thread, time::Duration};
 
-use cudarc::driver::sys::{CUdevice_attribute as OfDevice, CUfunction_attribute as OfFunction};
+use cudarc::driver::sys::CUfunction_attribute as OfFunction;
 use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig};
-use inferometer_model::{Device, DropReason, GpuProperties, OpKey, Route, Vendor};
+use inferometer_model::{Device, DropReason, OpKey, Route};
 
 use super::driver::Context;
 use super::queue::{Events, Queue, Resolver, Work};
 use super::{Unavailable, exit};
-use crate::nvtx::{self, Range};
-use crate::switch::Flag;
-use crate::{Clock, EventType, Gpu, Launch, Op, is_enabled, os, thread};
+use crate::core::switch::Flag;
+use crate::core::thread;
+use crate::features::nvtx::{self, Range};
+use crate::internal::{count_drop, gpu_properties};
+use crate::{Clock, EventType, Gpu, Launch, Op, is_enabled, os};
 
 /// Times work on one of cudarc's streams. Make one for each stream, and keep it.
 ///
@@ -34,9 +36,9 @@ impl TimedStream {
         let context = Context::new(stream.context())?;
         let device = Device::new(
             Gpu::Index(stream.context().ordinal() as u32),
-            context.uuid().map(|uuid| uuid.as_str().into()),
+            context.uuid(),
         );
-        let gpu = properties(&context);
+        let gpu = gpu_properties(|attribute| context.attribute(attribute));
         let queue = Arc::new(Queue::new(context));
         let resolver = Resolver::new(Arc::clone(&queue), gpu);
         exit::install();
@@ -101,7 +103,7 @@ impl TimedStream {
     }
 
     /// Waits until the spans that have ended are in the totals, and says whether that happened in
-    /// time. Call it before a last [`report`](crate::report); a running server never needs to.
+    /// time. Call it before a last [`report`](crate::report()); a running server never needs to.
     pub fn wait(&self, timeout: Duration) -> bool {
         let queued = self.queue.queued.load(SeqCst);
         exit::wait_until(timeout, || self.queue.resolved.load(SeqCst) >= queued)
@@ -149,41 +151,13 @@ impl TimedStream {
         events: Events,
         which: fn(&Events) -> &super::driver::Event,
     ) -> Result<Events, DropReason> {
-        if self
-            .queue
-            .context
-            .record(which(&events), &self.stream)
-            .is_ok()
-        {
+        let context = &self.queue.context;
+        if context.record(which(&events), &self.stream).is_ok() {
             return Ok(events);
         }
         self.queue.give_back(events);
         Err(DropReason::DriverError)
     }
-}
-
-fn count_drop(reason: DropReason) {
-    thread::count_drops(reason, 1);
-}
-
-fn properties(context: &Context) -> GpuProperties {
-    let get = |attribute| context.attribute(attribute);
-    let mut gpu = GpuProperties::default();
-    gpu.vendor = Some(Vendor::Nvidia);
-    gpu.compute_capability = get(OfDevice::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-        .zip(get(OfDevice::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-    gpu.warp_size = get(OfDevice::CU_DEVICE_ATTRIBUTE_WARP_SIZE);
-    gpu.max_threads_per_sm = get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
-    gpu.max_blocks_per_sm = get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR);
-    gpu.registers_per_sm = get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR);
-    gpu.shared_memory_per_sm =
-        get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
-    gpu.max_threads_per_block = get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
-    gpu.registers_per_block = get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK);
-    gpu.shared_memory_per_block = get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
-    gpu.shared_memory_per_block_optin =
-        get(OfDevice::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
-    gpu
 }
 
 /// Spans that the GPU has yet to finish still count.

@@ -9,7 +9,7 @@ use tracing_core::{Event, Level, Metadata, Subscriber, callsite};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
-use crate::stopwatch::{Lap, Stopwatch};
+use crate::api::stopwatch::{Lap, Stopwatch};
 use crate::{EventType, Gpu, Op, is_enabled};
 use fields::Fields;
 

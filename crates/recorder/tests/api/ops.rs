@@ -2,7 +2,7 @@ use std::{thread, time::Duration, time::Instant};
 
 use inferometer_model::{Counter, OpKey};
 use inferometer_recorder::{
-    self as recorder, Clock, EventType, Feed, Gpu, Launch, Memory, Op, span,
+    self as recorder, Clock, EventType, Gpu, Launch, Memory, Op, Subscription, span,
 };
 
 use crate::{MS, fresh, host_op, nanos, row};
@@ -259,7 +259,7 @@ fn a_reset_empties_the_report_and_takes_nothing_from_a_feed() {
     let _turn = fresh();
     let op = host_op("warm");
     op.record(MS * 101);
-    let feed = Feed::new();
+    let feed = Subscription::open();
     op.record(MS * 99);
     recorder::reset();
     op.record(MS * 100);

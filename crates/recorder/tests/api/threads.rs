@@ -1,7 +1,7 @@
 use std::{cell::RefCell, thread, time::Duration, time::UNIX_EPOCH};
 
 use inferometer_model::{EventType, Gpu, Histogram, Layout, OpKey, Totals};
-use inferometer_recorder::{self as recorder, Feed, OwnedSpan};
+use inferometer_recorder::{self as recorder, OwnedSpan, Subscription};
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use crate::{MS, fresh, host_op, row};
@@ -27,7 +27,7 @@ proptest! {
         waves in vec(vec(vec((0..OPS.len(), 0u64..10_000_000_000), 0..200), 1..5), 1..4),
     ) {
         let _turn = fresh();
-        let feed = Feed::new();
+        let feed = Subscription::open();
         let mut fed = Totals::default();
         let mut take = || feed.take().into_events().for_each(|event| fed.record(event, UNIX_EPOCH));
         let mut counted = 0;

@@ -146,7 +146,7 @@ struct Run {
     /// The bytes in use, and their peak.
     memory: BTreeMap<Device, (u64, u64)>,
     /// As in a profiler's trace, every step of the process counts for every GPU that it uses.
-    steps: StepsByGpu<{ u32::MAX }>,
+    steps: StepsByGpu<true>,
 }
 
 impl Run {

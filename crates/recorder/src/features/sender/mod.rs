@@ -1,0 +1,212 @@
+//! The thread that sends totals to `inferometer serve`, and the calls that start and flush it.
+
+mod batch_sender;
+mod claim;
+mod http;
+mod outbox;
+mod process_tree;
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use inferometer_model::{DropReason, Totals, slow_step::SlowStep};
+
+pub use batch_sender::{BatchSender, check_exporter};
+
+use super::{capture, slow::SlowStepReader};
+use crate::core::collector::Subscription;
+use crate::core::{hooks::Hooks, identity, thread};
+use crate::os::descriptors::{self, Keep};
+use crate::os::stderr::{WarningThread, warn};
+use crate::os::{self, fork};
+use http::{Exporter, Failure};
+use outbox::Outbox;
+use process_tree::ProcessTree;
+
+/// Set for a program whose user has been told that totals cannot be sent, so that its workers do
+/// not each say it again.
+pub const WARNED_VARIABLE: &str = "INFEROMETER_WARNED";
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(crate) static BEFORE_LAST_FLUSH: Hooks = Hooks::new();
+
+struct Flush {
+    is_last: bool,
+    delivered: SyncSender<bool>,
+}
+
+struct Settings {
+    exporter: Exporter,
+    totals: Arc<Subscription>,
+    process_tree: ProcessTree,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// Set by [`start`], and kept across a fork.
+    settings: Option<Arc<Settings>>,
+    /// Present while this process has the thread.
+    flushes: Option<mpsc::Sender<Flush>>,
+    is_stopped: bool,
+}
+
+impl State {
+    #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+    pub(crate) fn is_running(&self) -> bool {
+        self.flushes.is_some()
+    }
+}
+
+/// No other lock is taken inside this one.
+pub(crate) fn lock() -> MutexGuard<'static, State> {
+    static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+    // The child lacks the thread. The channel may have been in use, so it is leaked.
+    static AT_FORK: fork::Handler =
+        fork::Handler::new(|| fork::hold(lock(), |state| std::mem::forget(state.flushes.take())));
+    AT_FORK.register();
+    os::lock(&STATE)
+}
+
+pub(crate) fn start() {
+    identity::remember_variables();
+    let is_new = |state: &State| state.settings.is_none() && !state.is_stopped;
+    if is_new(&lock()) {
+        let process_tree = ProcessTree::of_this_process();
+        let exporter = match Exporter::from_env() {
+            Ok(exporter) => exporter,
+            Err(error) if was_warned() || !process_tree.is_first_to_say(error) => return,
+            Err(error) => return warn(format_args!("{error}; nothing will be sent")),
+        };
+        let totals = Arc::new(Subscription::open());
+        let settings = Arc::new(Settings {
+            exporter,
+            totals,
+            process_tree,
+        });
+        let mut state = lock();
+        if is_new(&state) {
+            state.settings = Some(settings);
+            thread::RESUME.add(resume);
+            os::at_exit(at_exit);
+        }
+    }
+    thread::RESUME.run();
+}
+
+/// Starts the thread if one is wanted and this process has none.
+fn resume() {
+    let mut state = lock();
+    let Some(settings) = state.settings.clone().filter(|_| state.flushes.is_none()) else {
+        return;
+    };
+    let (flushes, requests) = mpsc::channel();
+    state.flushes = Some(flushes);
+    drop(state);
+    identity::remember_variables();
+    let warnings = (!was_warned()).then(WarningThread::start);
+    if let Err(error) = os::spawn("inferometer", move || run(&settings, warnings, &requests)) {
+        warn(format_args!("cannot start the thread that sends: {error}"));
+    }
+}
+
+/// Stops sending for good, and gives the first caller the totals that have not been sent.
+pub(crate) fn stop() -> Option<Arc<Subscription>> {
+    let mut state = lock();
+    if std::mem::replace(&mut state.is_stopped, true) {
+        return None;
+    }
+    state.flushes = None;
+    let totals = state.settings.take().map(|old| Arc::clone(&old.totals));
+    drop(state);
+    totals.or_else(|| Some(Arc::new(Subscription::open())))
+}
+
+/// Sends what has been recorded now, and says whether the exporter took it within half a second.
+///
+/// A normal exit does this by itself. Call it before one that runs no exit handlers, such as
+/// `_exit` or `exec`.
+pub fn flush() -> bool {
+    request_flush(false)
+}
+
+pub(crate) extern "C" fn at_exit() {
+    BEFORE_LAST_FLUSH.run();
+    request_flush(true);
+}
+
+fn request_flush(is_last: bool) -> bool {
+    let Some(flushes) = lock().flushes.clone() else {
+        return false;
+    };
+    let (delivered, outcome) = mpsc::sync_channel(1);
+    flushes.send(Flush { is_last, delivered }).is_ok()
+        && outcome.recv_timeout(FLUSH_TIMEOUT) == Ok(true)
+}
+
+fn run(settings: &Settings, mut warnings: Option<WarningThread>, flushes: &Receiver<Flush>) {
+    descriptors::leave_shared_table(Keep::Nothing);
+    let exporter = &settings.exporter;
+    let mut outbox = Outbox::new();
+    // A capture library that was sending before this recorder attached may still hold the claim.
+    outbox.sends_cpu_readings = claim::claim() || capture::is_attached();
+    let mut slow_steps = SlowStepReader::open();
+    let mut due = Instant::now() + INTERVAL;
+    loop {
+        let flush = match flushes.recv_timeout(due.saturating_duration_since(Instant::now())) {
+            Ok(flush) => Some(flush),
+            Err(RecvTimeoutError::Timeout) => {
+                due = Instant::now() + INTERVAL;
+                None
+            }
+            Err(RecvTimeoutError::Disconnected) => break,
+        };
+        let is_last = flush.as_ref().is_some_and(|flush| flush.is_last);
+
+        // Slow steps are taken first, so that each is in the totals before its exemplar arrives.
+        let (own, captured) = (slow_steps.take(), capture::take_slow_steps());
+        let collect = || (identity::remembered(), settings.totals.take());
+        let result = outbox.send(collect, is_last, |body| exporter.post(body));
+        if let Err(failure) = &result
+            && let Some(warnings) = warnings.take()
+        {
+            let warning = exporter.explain(failure);
+            if settings.process_tree.is_first_to_say(&warning) {
+                warnings.warn(&warning);
+            }
+        }
+        let own = own.into_iter().map(|step| step.gather(Default::default()));
+        send_slow_steps(exporter, own.chain(captured), result.is_ok());
+
+        flush.map(|flush| flush.delivered.send(result.is_ok()));
+        if is_last {
+            return;
+        }
+    }
+    // After `stop`, a last empty batch tells the exporter to drop this sender's gauges.
+    let nothing = || (identity::remembered(), Totals::default());
+    while let Err(Failure::NotTaken(_) | Failure::Unanswered(_)) =
+        outbox.send(nothing, true, |body| exporter.post(body))
+    {
+        std::thread::sleep(INTERVAL);
+    }
+}
+
+/// Each step has one try, and none once the exporter has failed, so that they never hold up the
+/// totals for long.
+fn send_slow_steps(exporter: &Exporter, steps: impl Iterator<Item = SlowStep>, mut is_up: bool) {
+    for mut step in steps {
+        step.identity = identity::remembered();
+        let sent = is_up.then(|| exporter.post_slow_step(&step));
+        is_up = matches!(sent, Some(Ok(()) | Err(Failure::Refused(_))));
+        if !matches!(sent, Some(Ok(()))) {
+            thread::count_drops(DropReason::SlowStepUnsent, 1);
+        }
+    }
+}
+
+fn was_warned() -> bool {
+    std::env::var_os(WARNED_VARIABLE).is_some()
+}

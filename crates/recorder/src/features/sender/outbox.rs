@@ -1,0 +1,167 @@
+//! Batches that the exporter has yet to acknowledge.
+//!
+//! A batch is sent again, unchanged, until it is answered, and the exporter counts each sequence
+//! number once. No new one is made meanwhile, so later events wait in their cells, merged.
+
+use std::collections::VecDeque;
+
+use inferometer_model::wire::{self, Batch};
+use inferometer_model::{Counter, DropReason, Event, Identity, Totals};
+
+use super::http::Failure;
+use crate::core::{collector, host::CpuReader, thread};
+
+/// Keeps a batch of full histograms under 4 MiB.
+const SERIES_PER_BATCH: usize = 512;
+
+pub(super) struct Outbox {
+    instance: u64,
+    sequence: u64,
+    waiting: VecDeque<Vec<u8>>,
+    /// False where another recorder in this process sends them.
+    pub(super) sends_cpu_readings: bool,
+}
+
+impl Outbox {
+    pub(super) fn new() -> Self {
+        Self {
+            instance: crate::os::random(),
+            sequence: 0,
+            waiting: VecDeque::new(),
+            sends_cpu_readings: true,
+        }
+    }
+
+    /// Sends what is waiting, and then what `collect` gives. It tries again at once when a batch
+    /// or its answer is lost on the way, since an exiting process has no later chance.
+    pub(super) fn send(
+        &mut self,
+        collect: impl FnOnce() -> (Identity, Totals),
+        is_last: bool,
+        mut post: impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        let mut post = |body: &[u8]| match post(body) {
+            Err(Failure::Unanswered(_)) => post(body),
+            result => result,
+        };
+        self.drain(&mut post)?;
+        let (identity, totals) = collect();
+        self.fill(&identity, totals, is_last);
+        self.drain(&mut post)
+    }
+
+    fn drain(
+        &mut self,
+        post: &mut impl FnMut(&[u8]) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        while let Some(body) = self.waiting.front() {
+            let result = post(body);
+            match result {
+                Ok(()) => {}
+                Err(Failure::Refused(_)) => thread::count_drops(DropReason::Refused, 1),
+                Err(_) => return result,
+            }
+            self.waiting.pop_front();
+            result?;
+        }
+        Ok(())
+    }
+
+    /// Makes at least one batch, since an empty one shows that the process is alive. Each has all
+    /// the gauges, which replace those of the batch before.
+    fn fill(&mut self, identity: &Identity, totals: Totals, is_last: bool) {
+        let (mut levels, mut sums): (Vec<_>, Vec<_>) = totals
+            .into_events()
+            .partition(|event| matches!(event, Event::Level(..)));
+        levels.truncate(wire::MAX_SERIES - SERIES_PER_BATCH);
+        if !self.sends_cpu_readings {
+            sums.retain(|event| !matches!(event, Event::Count(Counter::HostCpu(_), _)));
+        }
+        let cgroups = (collector::lock().cpu.as_ref()).map(CpuReader::throttled_cgroups);
+        let mut sums = sums.into_iter();
+        loop {
+            let part = sums.by_ref().take(SERIES_PER_BATCH);
+            self.sequence += 1;
+            let batch = Batch {
+                instance: self.instance,
+                sequence: self.sequence,
+                identity: identity.clone(),
+                events: part.chain(levels.iter().cloned()).collect(),
+                is_last: is_last && sums.len() == 0,
+                throttled_cgroups: cgroups.clone().unwrap_or_default(),
+            };
+            self.waiting.push_back(batch.encode());
+            if sums.len() == 0 {
+                return;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use inferometer_model::{Gauge, Gpu};
+
+    use super::*;
+
+    fn totals(series: u32) -> (Identity, Totals) {
+        let mut totals = Totals::default();
+        totals.record(Event::Level(Gauge::InFlight, 2.0), UNIX_EPOCH);
+        for gpu in 0..series {
+            totals.record(
+                Event::Count(Counter::BusyNanos(Gpu::Index(gpu).into()), 1),
+                UNIX_EPOCH,
+            );
+        }
+        (Identity::default(), totals)
+    }
+
+    /// The sequence number, size and last mark of each batch posted, when all get `answer`.
+    fn posted(
+        outbox: &mut Outbox,
+        collect: impl FnOnce() -> (Identity, Totals),
+        answer: fn() -> Result<(), Failure>,
+    ) -> Vec<(u64, usize, bool)> {
+        let mut posted = Vec::new();
+        let _ = outbox.send(collect, true, |body| {
+            let (batch, _) = Batch::decode(body).unwrap();
+            posted.push((batch.sequence, batch.events.len(), batch.is_last));
+            answer()
+        });
+        posted
+    }
+
+    #[test]
+    fn an_unanswered_batch_is_sent_again_before_anything_new_is_collected() {
+        let mut outbox = Outbox::new();
+        let lost = || Err(Failure::Unanswered(String::new()));
+        assert_eq!(posted(&mut outbox, || totals(3), lost), [(1, 4, true); 2]);
+        assert_eq!(
+            posted(&mut outbox, || unreachable!(), lost),
+            [(1, 4, true); 2]
+        );
+        assert_eq!(
+            posted(&mut outbox, || totals(5), || Ok(())),
+            [(1, 4, true), (2, 6, true)]
+        );
+    }
+
+    #[test]
+    fn a_refused_batch_is_not_sent_again() {
+        let mut outbox = Outbox::new();
+        posted(
+            &mut outbox,
+            || totals(3),
+            || Err(Failure::Refused(String::new())),
+        );
+        assert_eq!(posted(&mut outbox, || totals(0), || Ok(())), [(2, 1, true)]);
+    }
+
+    #[test]
+    fn large_totals_are_split_and_only_the_last_part_is_marked_last() {
+        let parts = posted(&mut Outbox::new(), || totals(1100), || Ok(()));
+        assert_eq!(parts, [(1, 513, false), (2, 513, false), (3, 77, true)]);
+    }
+}
