@@ -200,6 +200,8 @@ def test_a_crate_is_small_and_has_no_pictures_scripts_or_deployment_files(crates
     assert crates[name].stat().st_size < 2**20
     with tarfile.open(crates[name]) as archive:
         paths = [Path(member) for member in archive.getnames()]
-    assert not [path for path in paths if path.suffix in (".png", ".py", ".so")]
+    # The command embeds the one script with which it asks vLLM's Python about the plugin.
+    strays = [path for path in paths if path.suffix in (".png", ".py", ".so")]
+    assert [path.name for path in strays] == ["probe.py"] * (name == "inferometer")
     unwanted = {".ci", ".github", "benches", "dashboards", "docker", "helm", "scripts"}
     assert not unwanted & {path.parts[1] for path in paths}

@@ -222,7 +222,10 @@ fn ops(totals: &Totals, in_steps: Option<&Totals>, window: &Window) -> Vec<OpRow
         Some(row)
     };
     let mut rows: Vec<OpRow> = totals.ops.iter().filter_map(row).collect();
-    rows.sort_by(|a, b| b.own_seconds().total_cmp(&a.own_seconds()));
+    rows.sort_by(|a, b| {
+        let by_labels = || (&a.labels, a.phase).cmp(&(&b.labels, b.phase));
+        (b.own_seconds().total_cmp(&a.own_seconds())).then_with(by_labels)
+    });
     rows
 }
 
