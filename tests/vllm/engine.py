@@ -219,7 +219,11 @@ class Engine:
         #: Each engine has its own, which tells its series from those of earlier ones.
         self.model = f"tiny, with=signs {os.getpid()}.{next(self._numbers)}"
         self._folder = tempfile.TemporaryDirectory()
-        config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama"}
+        config = {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "torch_dtype": "float32",
+        }
         Path(self._folder.name, "config.json").write_text(json.dumps(config))
         defaults = {
             "model": self._folder.name,

@@ -126,7 +126,7 @@ pub(super) fn of_mean(calls: [&Durations; 2], clock: Clock) -> f64 {
 }
 
 /// The greatest change in one call's own time that is noise, not counting drift. `of_sizes` is the
-/// relative error that [`StepSizes`] gives.
+/// relative error that `StepSizes` gives.
 pub(super) fn of_call(ops: [&Op; 2], clock: Clock, run_noise: RunNoise, of_sizes: f64) -> f64 {
     let calls = ops.map(|op| &op.calls);
     let least = |of: fn(&Op) -> f64| of(ops[0]).min(of(ops[1]));
