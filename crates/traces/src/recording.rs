@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 
 use indexmap::{Equivalent, IndexSet};
-use inferometer_model::{Event, EventType, GpuProperties, Launch, Route, StepMark, fold};
+use inferometer_model::{
+    Device, Event, EventType, Gauge, GpuProperties, Launch, Route, StepMark, fold,
+};
 
 /// The most GPUs in a recording. Some analysis takes time in proportion to GPUs × events, so
 /// without a limit a small, damaged file could take very long.
@@ -71,6 +73,15 @@ pub(crate) struct MemoryChange {
     pub(crate) bytes: i64,
     /// The allocator's own total afterwards, which includes what came before the recording.
     pub(crate) in_use: Option<u64>,
+}
+
+/// A device's memory gauges. Frees alone, of what was allocated before the recording, tell no level.
+pub(crate) fn memory_levels(device: Device, in_use: u64, peak: u64) -> impl Iterator<Item = Event> {
+    let levels = [
+        Event::Level(Gauge::MemoryInUse(device.clone()), in_use as f64),
+        Event::Level(Gauge::MemoryPeak(device), peak as f64),
+    ];
+    levels.into_iter().filter(move |_| peak > 0)
 }
 
 /// The sum of one hardware counter over a kernel's dispatches.

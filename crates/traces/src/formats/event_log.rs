@@ -5,13 +5,14 @@ use std::mem;
 use std::time::{Duration, UNIX_EPOCH};
 
 use inferometer_model::{
-    BatchClass, Call, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Latency, Memory, Name,
-    OpKey, OpTotals, Operation, Phase, Route, Timing, TokenType, Totals,
+    BatchClass, Call, Clock, Counter, Device, Event, EventType, Gpu, Latency, Memory, Name, OpKey,
+    OpTotals, Operation, Phase, Route, Timing, TokenType, Totals,
 };
 use serde::Deserialize;
 
 use super::{Format, Visit};
-use crate::{error::Cause, input::Input, json::Stream, recording::Recording};
+use crate::recording::{Recording, memory_levels};
+use crate::{error::Cause, input::Input, json::Stream};
 use inferometer_analysis::steps_by_gpu::StepsByGpu;
 
 const FORMAT_VERSION: u32 = 1;
@@ -220,13 +221,7 @@ impl Run {
                     record(Event::Count(Counter::Freed(name, device.clone()), bytes));
                 }
                 *peak = (*peak).max(*in_use);
-                if *peak > 0 {
-                    record(Event::Level(
-                        Gauge::MemoryInUse(device.clone()),
-                        *in_use as f64,
-                    ));
-                    record(Event::Level(Gauge::MemoryPeak(device), *peak as f64));
-                }
+                memory_levels(device, *in_use, *peak).for_each(record);
             }
             Kind::Step => {
                 let class = BatchClass::of(line.batch_size);

@@ -49,29 +49,25 @@ impl IntervalSet {
             .sum()
     }
 
+    /// The intervals that overlap `time`.
+    fn meeting(&self, time: Interval) -> impl Iterator<Item = &Interval> + Clone {
+        let first = self.0.partition_point(|met| met.end <= time.start);
+        self.0[first..]
+            .iter()
+            .take_while(move |met| met.start < time.end)
+    }
+
     fn overlap(&self, other: &Self) -> u64 {
-        let within = |time: &Interval| -> u64 {
-            let first = other.0.partition_point(|other| other.end <= time.start);
-            let met = other.0[first..]
-                .iter()
-                .take_while(|other| other.start < time.end);
-            met.map(|other| {
-                other
-                    .end
-                    .min(time.end)
-                    .abs_diff(other.start.max(time.start))
-            })
-            .sum()
+        let within = |&time: &Interval| -> u64 {
+            let shared = |met: &Interval| met.end.min(time.end).abs_diff(met.start.max(time.start));
+            other.meeting(time).map(shared).sum()
         };
         self.0.iter().map(within).sum()
     }
 
     /// The sum of the squares of the stretches of `time` that are not covered.
     fn squared_gaps(&self, time: Interval) -> u128 {
-        let first = self.0.partition_point(|met| met.end <= time.start);
-        let met = self.0[first..]
-            .iter()
-            .take_while(|met| met.start < time.end);
+        let met = self.meeting(time);
         let ends = [time.start]
             .into_iter()
             .chain(met.clone().map(|met| met.end));

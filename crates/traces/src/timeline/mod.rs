@@ -11,11 +11,11 @@ use std::collections::BTreeMap;
 use std::{cmp::Reverse, time::Duration};
 
 use inferometer_model::{
-    BatchClass, Call, Clock, Counter, Device, Event, EventType, Gauge, Gpu, Latency, Name, OpKey,
-    Phase, kernel_name,
+    BatchClass, Call, Clock, Counter, Device, Event, EventType, Gpu, Latency, Name, OpKey, Phase,
+    kernel_name,
 };
 
-use super::recording::{GpuRecord, Interval, NameId, Recording, Role};
+use super::recording::{GpuRecord, Interval, NameId, Recording, Role, memory_levels};
 use nesting::Nested;
 use steps::Steps;
 
@@ -284,17 +284,7 @@ impl Timeline {
                 change.at,
                 Event::Count(counter, change.bytes.unsigned_abs()),
             );
-            // Frees alone, of what was allocated before the recording, tell no level.
-            if *peak > 0 {
-                visit(
-                    change.at,
-                    Event::Level(Gauge::MemoryInUse(device.clone()), *in_use as f64),
-                );
-                visit(
-                    change.at,
-                    Event::Level(Gauge::MemoryPeak(device), *peak as f64),
-                );
-            }
+            memory_levels(device, *in_use, *peak).for_each(|level| visit(change.at, level));
         }
     }
 }

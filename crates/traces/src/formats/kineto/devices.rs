@@ -8,7 +8,6 @@ use crate::json::Scanner;
 use crate::recording::Recording;
 
 /// An element of `deviceProperties`.
-#[derive(Default)]
 pub(super) struct DeviceEntry {
     id: Option<u32>,
     properties: GpuProperties,
@@ -17,10 +16,7 @@ pub(super) struct DeviceEntry {
 impl DeviceEntry {
     /// The second spellings are those of the older `computeProperties`.
     pub(super) fn read(scanner: &mut Scanner) -> Option<Self> {
-        let Self {
-            mut id,
-            properties: mut gpu,
-        } = Self::default();
+        let (mut id, mut gpu) = (None, GpuProperties::default());
         let (mut major, mut minor, mut is_amd) = (None, None, false);
         scanner.object(|scanner, key| {
             let value = scanner.value()?;
