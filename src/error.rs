@@ -5,13 +5,7 @@ use std::io;
 /// A reason that the exporter cannot start. Its message names the address or setting at fault.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(Cause);
-
-impl From<Cause> for Error {
-    fn from(cause: Cause) -> Self {
-        Self(cause)
-    }
-}
+pub struct Error(#[from] Cause);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Cause {

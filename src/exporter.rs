@@ -81,6 +81,7 @@ impl Tasks {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+/// The value of an environment variable, even if it is not UTF-8.
+pub(crate) fn variable(name: &str) -> Option<String> {
     env::var_os(name).map(|value| value.to_string_lossy().into_owned())
 }

@@ -1,10 +1,11 @@
 //! `inferometer replay`: trace files as live traffic.
 
-use std::{env, path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode};
 
 use inferometer_model::Identity;
 
 use super::running::{ExporterFlags, Failure};
+use crate::exporter::variable;
 use crate::sources::replay::Playlist;
 
 const SERVICE: &str = "inferometer-replay";
@@ -52,12 +53,8 @@ impl Replay {
 }
 
 fn identity() -> Identity {
-    let [service, attributes] = ["OTEL_SERVICE_NAME", "OTEL_RESOURCE_ATTRIBUTES"].map(|name| {
-        env::var_os(name)
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
-    });
+    let service = variable("OTEL_SERVICE_NAME").unwrap_or_default();
+    let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
     let default = Identity::default().with_service(SERVICE);
     // Malformed attributes stop the exporter before it serves.
     let identity = default

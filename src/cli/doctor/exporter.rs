@@ -29,6 +29,8 @@ pub(super) fn endpoint(timeout: Duration) -> Finding {
     let at = url.origin().ascii_serialization();
     let point = "set INFEROMETER_ENDPOINT to the --otlp-http address of `inferometer serve`";
     let share = "set INFEROMETER_TOKEN to the exporter's token";
+    let is_default = !endpoint::is_given();
+    let absent = |text| absent(SUBJECT, text, is_default, point);
     match (probe(&url, token.as_deref(), timeout), token) {
         (Ok(StatusCode::METHOD_NOT_ALLOWED), None) => {
             Finding::ok(SUBJECT, format!("{at} takes totals and spans"))
@@ -43,22 +45,14 @@ pub(super) fn endpoint(timeout: Duration) -> Finding {
         (Ok(StatusCode::UNAUTHORIZED), Some(_)) => {
             Finding::broken(SUBJECT, format!("{at} refuses the token"), share)
         }
-        (answer, _) if !endpoint::is_given() => {
-            let text = match answer {
-                Ok(status) => format!("{at} answers {status}, so it is no exporter"),
-                Err(error) if is_refusal(&error) => format!("nothing is listening at {at}"),
-                Err(error) => format!("{at}: {error}"),
-            };
-            let fix = format!("{RUN_BRINGS_ONE}; otherwise start `inferometer serve`, or {point}");
-            Finding::missing(SUBJECT, text, fix)
+        (Err(error), _) if is_refusal(&error) => absent(format!("nothing is listening at {at}")),
+        (Ok(status), _) if is_default => {
+            absent(format!("{at} answers {status}, so it is no exporter"))
         }
+        (Err(error), _) if is_default => absent(format!("{at}: {error}")),
         (Ok(status), _) => {
             let text = format!("{at} answers {status}, as no exporter's OTLP/HTTP port does");
             Finding::broken(SUBJECT, text, point)
-        }
-        (Err(error), _) if is_refusal(&error) => {
-            let fix = format!("start `inferometer serve`, or {point}");
-            Finding::missing(SUBJECT, format!("nothing is listening at {at}"), fix)
         }
         (Err(error), _) => Finding::broken(SUBJECT, format!("{at}: {error}"), point),
     }
@@ -81,10 +75,7 @@ pub(super) fn metrics(address: Option<&str>, flags: &ConnectFlags) -> Finding {
         url.set_path("/metrics");
     }
     let at = Shown(&url);
-    let absent = |text: String| {
-        let fix = format!("{RUN_BRINGS_ONE}; otherwise start `inferometer serve`, or {point}");
-        Finding::missing(SUBJECT, text, fix)
-    };
+    let absent = |text| absent(SUBJECT, text, is_default, point);
     let foreign = format!("{at} is not inferometer's page");
     match server.client.get(&url, "text/plain") {
         Ok(page) => match version(&String::from_utf8_lossy(&page)) {
@@ -93,19 +84,22 @@ pub(super) fn metrics(address: Option<&str>, flags: &ConnectFlags) -> Finding {
             None => Finding::broken(SUBJECT, foreign, point),
         },
         Err(FetchError::Status(StatusCode::NOT_FOUND)) if is_default => absent(foreign),
-        Err(error) if is_default && is_refusal(&error) => {
-            absent(format!("nothing is listening at {at}"))
-        }
-        Err(error) if is_refusal(&error) => {
-            let fix = format!("start `inferometer serve`, or {point}");
-            Finding::missing(SUBJECT, format!("nothing is listening at {at}"), fix)
-        }
+        Err(error) if is_refusal(&error) => absent(format!("nothing is listening at {at}")),
         Err(error) => {
             let message = server.explain(error).to_string();
             let (text, fix) = message.rsplit_once("; ").unwrap_or((&message, point));
             Finding::broken(SUBJECT, text, fix)
         }
     }
+}
+
+/// No exporter answers. At the default address that is as `run` expects it.
+fn absent(subject: &str, text: String, is_default: bool, point: &str) -> Finding {
+    let mut fix = format!("start `inferometer serve`, or {point}");
+    if is_default {
+        fix = format!("{RUN_BRINGS_ONE}; otherwise {fix}");
+    }
+    Finding::missing(subject, text, fix)
 }
 
 fn version(page: &str) -> Option<&str> {

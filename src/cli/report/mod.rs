@@ -63,16 +63,6 @@ enum Format {
     Openmetrics,
 }
 
-impl Format {
-    fn exposition(self) -> Option<scrape::Format> {
-        match self {
-            Self::Table | Self::Json => None,
-            Self::Prometheus => Some(scrape::Format::Text),
-            Self::Openmetrics => Some(scrape::Format::OpenMetrics),
-        }
-    }
-}
-
 fn rows(text: &str) -> Result<u16, &'static str> {
     match text.trim().parse::<u64>() {
         Ok(rows @ 1..) => Ok(rows.try_into().unwrap_or(u16::MAX)),
@@ -102,9 +92,10 @@ impl Layout {
 impl ReportCommand {
     pub(super) fn run(self) -> Result<ExitCode, Failure> {
         let input = Input::of(&self.inputs, &self.connect)?;
-        output::print(&match self.format.exposition() {
-            Some(format) => as_label_text(&self.page(&input, format)?),
-            None => self.reports(&input)?,
+        output::print(&match self.format {
+            Format::Table | Format::Json => self.reports(&input)?,
+            Format::Prometheus => as_label_text(&self.page(&input, scrape::Format::Text)?),
+            Format::Openmetrics => as_label_text(&self.page(&input, scrape::Format::OpenMetrics)?),
         })?;
         Ok(ExitCode::SUCCESS)
     }

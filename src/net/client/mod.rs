@@ -10,7 +10,7 @@ use reqwest::{Url, redirect};
 
 #[cfg(feature = "cli")]
 pub(crate) use blocking::{Client, FetchError};
-pub(crate) use tls::{PemFile, Tls, TlsError, TlsFiles};
+pub(crate) use tls::{PemFile, SettingError, Tls, TlsFiles};
 
 pub(crate) const USER_AGENT: &str = concat!("inferometer/", env!("CARGO_PKG_VERSION"));
 

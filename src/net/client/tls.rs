@@ -22,9 +22,10 @@ pub(crate) struct TlsFiles<'a> {
     pub(crate) key: PemFile<'a>,
 }
 
+/// A flag or variable that cannot be used as it is set.
 #[derive(Debug, thiserror::Error)]
 #[error("{setting}: {problem}")]
-pub(crate) struct TlsError {
+pub(crate) struct SettingError {
     pub(crate) setting: String,
     pub(crate) problem: String,
 }
@@ -44,7 +45,7 @@ impl Tls {
     }
 
     /// Reads no file unless the connection `is_encrypted`.
-    pub(crate) fn load(files: TlsFiles<'_>, is_encrypted: bool) -> Result<Self, TlsError> {
+    pub(crate) fn load(files: TlsFiles<'_>, is_encrypted: bool) -> Result<Self, SettingError> {
         if !is_encrypted {
             return Ok(Self::none());
         }
@@ -89,7 +90,7 @@ fn trusting(roots: RootCertStore) -> ConfigBuilder<ClientConfig, WantsClientCert
         .with_root_certificates(roots)
 }
 
-fn roots(file: PemFile<'_>) -> Result<RootCertStore, TlsError> {
+fn roots(file: PemFile<'_>) -> Result<RootCertStore, SettingError> {
     let mut roots = RootCertStore::empty();
     if let Some(path) = file.path {
         for certificate in file.certificates(path, &file.read(path)?)? {
@@ -108,15 +109,15 @@ fn roots(file: PemFile<'_>) -> Result<RootCertStore, TlsError> {
 }
 
 impl PemFile<'_> {
-    fn error(self, problem: impl Display) -> TlsError {
-        TlsError {
+    fn error(self, problem: impl Display) -> SettingError {
+        SettingError {
             setting: self.setting.into(),
             problem: problem.to_string(),
         }
     }
 
     /// The error leaves the path out: it may be a key that was pasted in place of one.
-    fn read(self, path: &Path) -> Result<Vec<u8>, TlsError> {
+    fn read(self, path: &Path) -> Result<Vec<u8>, SettingError> {
         fs::read(path)
             .map_err(|cause| self.error(format!("{cause}; give the path of a readable PEM file")))
     }
@@ -125,7 +126,7 @@ impl PemFile<'_> {
         self,
         path: &Path,
         pem: &[u8],
-    ) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    ) -> Result<Vec<CertificateDer<'static>>, SettingError> {
         let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
         (parsed.ok().filter(|all| !all.is_empty())).ok_or_else(|| {
             let path = printable(&path.to_string_lossy());

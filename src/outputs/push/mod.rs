@@ -28,6 +28,7 @@ use settings::Settings;
 pub(crate) use traces::TracePusher;
 use transport::Client;
 pub(crate) use variables::SettingError;
+use variables::Signal;
 
 /// An OTLP exporter of metrics that is set up and not yet running.
 pub(crate) struct Pusher {
@@ -41,7 +42,7 @@ impl Pusher {
     pub(crate) fn from_env(
         env: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, SettingError> {
-        let Some(settings) = Settings::from_env(env)? else {
+        let Some(settings) = Settings::of(Signal::Metrics, env)? else {
             return Ok(None);
         };
         Ok(Some(Self {
@@ -91,17 +92,13 @@ impl Pusher {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
-        let Self {
-            settings,
-            client,
-            health,
-        } = self;
+        let settings = &self.settings;
         tracing::info!(
             "pushing metrics to {} every {}",
             settings.destination(),
             humantime::format_duration(settings.interval)
         );
-        runtime.block_on(Delivery::new(&settings, client, &health).run(snapshot, stop));
+        runtime.block_on(Delivery::new(settings, self.client, &self.health).run(snapshot, stop));
         // Dropping the runtime would wait for a DNS look-up that hangs.
         runtime.shutdown_background();
         Ok(())

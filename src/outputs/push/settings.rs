@@ -37,10 +37,6 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn from_env(env: &dyn Fn(&str) -> Option<String>) -> Result<Option<Self>, SettingError> {
-        Self::of(Signal::Metrics, env)
-    }
-
     /// Traces have no use for `interval`, `push_timeout` and `encoding`.
     pub fn of(
         signal: Signal,

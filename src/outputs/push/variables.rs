@@ -4,27 +4,10 @@ use std::{fmt::Display, time::Duration};
 
 use inferometer_model::printable;
 
-use crate::net::client::TlsError;
+pub(crate) use crate::net::client::SettingError;
 
 /// The longest interval or timeout.
 const MAX_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
-
-/// A variable that cannot be used as it is set.
-#[derive(Debug, thiserror::Error)]
-#[error("{variable}: {problem}")]
-pub struct SettingError {
-    variable: String,
-    problem: String,
-}
-
-impl From<TlsError> for SettingError {
-    fn from(error: TlsError) -> Self {
-        Self {
-            variable: error.setting,
-            problem: error.problem,
-        }
-    }
-}
 
 /// What is pushed. Each has variables of its own.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +69,7 @@ pub(super) struct Variable {
 impl Variable {
     pub fn error(&self, problem: impl Display) -> SettingError {
         SettingError {
-            variable: self.name.clone(),
+            setting: self.name.clone(),
             problem: problem.to_string(),
         }
     }

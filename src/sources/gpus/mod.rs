@@ -148,11 +148,6 @@ impl GpuMonitor {
         }
         readings
     }
-
-    fn update(&self, driver_index: usize, change: impl FnOnce(&mut Driver)) {
-        change(&mut self.drivers.lock()[driver_index]);
-        self.changed.notify_all();
-    }
 }
 
 /// If the thread cannot start, its first call is reported as overdue.

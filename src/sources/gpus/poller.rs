@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{sync::Arc, thread};
 
 use super::poll::{Poll, StartTimes};
-use super::{CallTracker, Gpu, GpuMonitor, NoGpus, Vendor, spawn};
+use super::{CallTracker, Driver, Gpu, GpuMonitor, NoGpus, Vendor, spawn};
 
 /// A driver that is installed but broken, as during an upgrade, is tried again after this long.
 const RETRY: Duration = Duration::from_secs(60);
@@ -26,14 +26,12 @@ impl Poller {
                 Ok(gpus) if gpus.is_empty() => break (gpus, Some("no card".into())),
                 Ok(gpus) => break (gpus, None),
                 Err(NoGpus::Absent(why)) => break (Vec::new(), Some(why)),
-                Err(NoGpus::Failed(fault)) => self.monitor.update(self.driver_index, |driver| {
+                Err(NoGpus::Failed(fault)) => self.update(|driver| {
                     (driver.discovery).end(Vec::new(), Some(fault), Instant::now());
                 }),
             }
             thread::sleep(RETRY);
-            (self.monitor).update(self.driver_index, |driver| {
-                driver.discovery.begin(Instant::now())
-            });
+            self.update(|driver| driver.discovery.begin(Instant::now()));
         };
         match &absence {
             _ if !self.log => {}
@@ -42,7 +40,7 @@ impl Poller {
         }
 
         let name = |index| format!("{source}/{index}");
-        self.monitor.update(self.driver_index, |driver| {
+        self.update(|driver| {
             let now = Instant::now();
             driver.discovery.end(Vec::new(), None, now);
             driver.absence = absence;
@@ -55,6 +53,11 @@ impl Poller {
         }
     }
 
+    fn update(&self, change: impl FnOnce(&mut Driver)) {
+        change(&mut self.monitor.drivers.lock()[self.driver_index]);
+        self.monitor.changed.notify_all();
+    }
+
     fn poll(self, index: usize, mut gpu: Box<dyn Gpu>) {
         let mut starts = StartTimes::default();
         loop {
@@ -62,13 +65,11 @@ impl Poller {
             gpu.read(&mut poll);
             let (mut readings, fault) = poll.finish();
             starts.renew(&mut readings, SystemTime::now());
-            self.monitor.update(self.driver_index, |driver| {
+            self.update(|driver| {
                 driver.gpus[index].end(readings, fault, Instant::now());
             });
             thread::sleep(self.interval);
-            (self.monitor).update(self.driver_index, |driver| {
-                driver.gpus[index].begin(Instant::now())
-            });
+            self.update(|driver| driver.gpus[index].begin(Instant::now()));
         }
     }
 }

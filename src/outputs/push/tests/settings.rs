@@ -1,5 +1,6 @@
 use super::super::encode::{Buckets, Temporality};
 use super::super::settings::Protocol;
+use super::super::variables::Signal;
 use super::*;
 
 #[test]
@@ -48,7 +49,7 @@ fn only_the_general_endpoint_gets_the_path_of_the_signal() {
 #[test]
 fn a_grpc_endpoint_without_a_scheme_uses_tls_unless_insecure() {
     let scheme = |endpoint: &str, insecure: &str| {
-        let settings = Settings::from_env(&|name| match name {
+        let settings = Settings::of(Signal::Metrics, &|name| match name {
             "OTEL_EXPORTER_OTLP_ENDPOINT" => Some(endpoint.into()),
             "OTEL_EXPORTER_OTLP_INSECURE" => Some(insecure.into()),
             _ => None,

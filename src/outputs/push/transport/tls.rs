@@ -25,7 +25,7 @@ pub(in crate::outputs::push) fn load(settings: &Settings) -> Result<Tls, Setting
         ),
         key: file(&settings.client_key, "OTEL_EXPORTER_OTLP_CLIENT_KEY"),
     };
-    Ok(Tls::load(files, is_encrypted)?)
+    Tls::load(files, is_encrypted)
 }
 
 fn file<'a>(variable: &'a Option<Variable>, name_if_unset: &'a str) -> PemFile<'a> {
