@@ -9,16 +9,16 @@ pub(super) const SUCCESS: u32 = 0;
 pub(super) const MAX_LIMIT_REACHED: u32 = 12;
 pub(super) const MULTIPLE_SUBSCRIBERS: u32 = 39;
 
-/// The API version of CUDA 12.6. Tracing whole graphs could crash until 12.5 Update 1, which has
-/// no version of its own.
+/// CUPTI's API version in CUDA 12.6. Tracing whole graphs could crash before 12.5 Update 1, and
+/// the API version does not tell that update from 12.5.
 pub(super) const TRACES_GRAPHS_FROM: u32 = 24;
-/// The API version of CUDA 12.9. Earlier ones crash when they are refused a buffer.
+/// CUPTI's API version in CUDA 12.9. Earlier releases crash if they are given a null buffer.
 pub(super) const TAKES_REFUSAL_FROM: u32 = 27;
 
 /// `CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED`, a `u8`.
 pub(super) const HOST_PINNED: u32 = 8;
 pub(super) const FLUSH_FORCED: u32 = 1;
-/// `CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2`. PyTorch's profiler takes the other two.
+/// `CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2`. PyTorch's profiler uses `CUSTOM0` and `CUSTOM1`.
 pub(super) const STEP_CORRELATION: u32 = 5;
 
 pub(super) const ALLOCATION: u32 = 1;
@@ -37,7 +37,7 @@ pub(super) mod kind {
     pub const MEMORY2: u32 = 49;
     pub const GRAPH_TRACE: u32 = 51;
 
-    /// Kernels come last, as disabling them can deadlock before CUDA 13.0 Update 1.
+    /// In the order of disabling. Kernels are last, as that can deadlock before CUDA 13.0 Update 1.
     pub const ALL: [u32; 9] = [
         MEMCPY,
         MEMSET,
@@ -89,7 +89,7 @@ pub(super) struct Graph {
     pub device: u32,
 }
 
-/// What both kinds of copy begin with.
+/// The leading fields that [`Memcpy`] and [`PeerCopy`] share.
 #[repr(C, packed(4))]
 #[derive(Clone, Copy)]
 pub(super) struct Transfer {

@@ -1,4 +1,4 @@
-"""Wraps a function in a span, as a function of the same kind, since frameworks look at that."""
+"""Wraps a function in a span. A coroutine or generator stays one, since frameworks check that."""
 
 import functools
 import inspect

@@ -9,7 +9,7 @@ from inferometer import Request, request, step
 
 
 class _Readback:
-    """A small tensor on its way to the host, for which nobody waits on a CUDA device."""
+    """A small tensor that is copied to the host without waiting for its CUDA device."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor = tensor.to("cpu", non_blocking=True) if tensor.is_cuda else tensor
@@ -64,7 +64,7 @@ class Generation:
         self._prompt_lengths = _Readback(lengths)
 
     def extend(self, tokens: int, done: torch.Tensor) -> None:
-        """Each row has grown by `tokens`, which are only padding if it was done before."""
+        """Each row has grown by `tokens`. In a row that had already finished, they are padding."""
         self._step_has_tokens = True
         self._context += tokens
         if not self._searches:

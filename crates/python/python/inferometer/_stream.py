@@ -21,7 +21,7 @@ class _Tap(Generic[T]):
         self._count = count
 
     def __getattr__(self, name: str) -> Any:  # noqa: ANN401
-        # A framework that finds a protocol here would use it, and pass the tap by.
+        # A framework that found the source's special methods here would bypass the counting.
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._tokens, name)

@@ -91,7 +91,7 @@ def _forget(key: int) -> None:
 
 
 def _wrap_calls() -> None:
-    """Wraps `Module.__call__` once and for good: another library may wrap this wrapper."""
+    """Wraps `Module.__call__` once. It is never undone, since another library may wrap it again."""
     global _calls_are_wrapped
     if _calls_are_wrapped:
         return

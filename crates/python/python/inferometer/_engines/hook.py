@@ -51,7 +51,7 @@ class Hook:
         method = getattr(owner, name)
         observed = functools.update_wrapper(_native.Observed(self, method, before, after), method)
         if isinstance(owner, type):
-            # Only a function of Python's own is given its instance.
+            # A native callable on a class is not bound to `self`, so a Python function wraps it.
             setattr(owner, name, functools.wraps(method)(lambda *a, **k: observed(*a, **k)))
         else:
             setattr(owner, name, observed)

@@ -9,15 +9,15 @@ from inferometer import _native
 
 _VARIABLE = "OTEL_RESOURCE_ATTRIBUTES"
 
-# What was added to the variable here, and may be replaced for the process's next engine.
+# The text that this process appended to the variable. Its next engine replaces that text.
 _added = ""
 
 
 def start(engine: str, version: str, model: str, *, records_requests: bool = False) -> None:
     """Starts recording, with the labels in the environment.
 
-    There the engine's other processes, the capture library and the engine's own spans find them
-    too, so that all they measure is one service's.
+    The engine's other processes, the capture library and the engine's own spans read them from
+    there too, so that all their measurements belong to one service.
     """
     global _added
     theirs = os.environ.get(_VARIABLE, "").removesuffix(_added)
@@ -37,7 +37,7 @@ def start(engine: str, version: str, model: str, *, records_requests: bool = Fal
     ]
     added = ",".join(["", *entries] if theirs else entries)
     if _added and added != _added:
-        inferometer.flush()  # What the last engine did keeps its labels.
+        inferometer.flush()  # Sends the previous engine's totals under its own labels.
     _added = added
     os.environ[_VARIABLE] = theirs + _added
     inferometer.start()

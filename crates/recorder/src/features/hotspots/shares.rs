@@ -1,10 +1,10 @@
 //! How much CPU time each sample stands for.
 //!
-//! The kernel fires a timer at a tick at most, and merges signals that are pending, so a sample is
-//! not one period. And the process's timer favours whichever core ticks first, so its samples do
-//! not tell how the time splits between threads. A thread that has run for a period therefore gets
-//! a timer of its own, and its samples share the time on its own clock. The process's timer serves
-//! the others, whose time is pooled: threads that are new, brief or nearly idle.
+//! The kernel fires a timer at most once a tick, and merges pending signals, so a sample may stand
+//! for more than one period. The process's timer also favours whichever core ticks first, so its
+//! samples do not show how the time splits between threads. A thread that has run for a period
+//! therefore gets its own timer, and its CPU time is divided among its own samples. The time of
+//! new, brief and nearly idle threads is pooled, and divided among the process timer's samples.
 
 use std::collections::HashMap;
 use std::{mem, time::Duration};
@@ -30,14 +30,14 @@ pub(super) struct Shares<T> {
     start_timer: fn(i32, Duration) -> Option<T>,
     process: f64,
     threads: HashMap<i32, Thread<T>>,
-    /// Below zero for a while, when the process's clock lags behind those of its threads.
+    /// Pooled time that no sample has yet. It is negative while the process's clock lags behind.
     pool: f64,
     unsampled: f64,
 }
 
 struct Thread<T> {
     clock: f64,
-    /// With a timer, the time that waits for a sample. Without, all that went to the pool.
+    /// With a timer, its CPU time that no sample has yet. Without, all that it added to the pool.
     owed: f64,
     timer: Option<T>,
 }
@@ -73,8 +73,8 @@ impl<T> Shares<T> {
         self.threads.keys().copied()
     }
 
-    /// The seconds for each sample. One that the process's timer took on a thread with its own
-    /// timer is spare, and gets none.
+    /// The seconds that each sample stands for. A sample gets `None` if the process's timer took it
+    /// on a thread that has its own timer.
     pub(super) fn share(&mut self, now: &Clocks, samples: &[Origin]) -> Vec<Option<f64>> {
         let is_wanted = |origin: &Origin| origin.by_own_timer || !self.is_timed(origin.thread);
         let wanted = Vec::from_iter(samples.iter().map(is_wanted));
@@ -103,7 +103,7 @@ impl<T> Shares<T> {
         let passed = now.process - mem::replace(&mut self.process, now.process);
         self.pool += passed;
         for (&id, &clock) in &now.threads {
-            // An old thread may be seen late, and its past is not this run's.
+            // A thread that is seen late is charged no more than the process used since last time.
             let first_seen = Thread::at((clock - passed).max(0.0));
             let thread = self.threads.entry(id).or_insert(first_seen);
             let ran = clock - mem::replace(&mut thread.clock, clock);
@@ -116,8 +116,8 @@ impl<T> Shares<T> {
                 self.pool -= ran;
             }
         }
-        // An ended thread's last samples go to the pool, and so does the time that they stand for.
-        // A thread that is owed more than that has blocked the signal.
+        // An ended thread's last samples count as pooled, so its remaining time joins the pool. If
+        // more than `most` remains, the thread blocked the signal and no sample covers that time.
         let most = (self.period + ADD_UP_EVERY).as_secs_f64();
         let ended = (self.threads).extract_if(|id, _| !now.threads.contains_key(id));
         for (_, thread) in ended.filter(|(_, thread)| thread.timer.is_some()) {

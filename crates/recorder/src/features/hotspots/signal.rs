@@ -161,7 +161,7 @@ impl Catcher {
         Ok(catcher)
     }
 
-    /// The stacks since the last call, and the number that found no room.
+    /// The stacks since the last call, and the number that were lost because the queue was full.
     pub(super) fn take(&self) -> (Vec<Stack>, usize) {
         let _own_work = (EXEMPT.load(SeqCst) == 0).then(OwnWork::start);
         let stacks = iter::from_fn(|| self.0.stacks.pop()).take(MAX_WAITING);
@@ -196,14 +196,14 @@ impl Drop for OwnWork {
     }
 }
 
-/// Another thread may have been half-way through a `push` at the fork, so the queue is left behind.
+/// A forked child abandons the queue, since another thread may have been half-way through a `push`.
 pub(super) fn forget_parent() {
     ON.store(false, SeqCst);
     INBOX.store(ptr::null_mut(), SeqCst);
 }
 
-/// For the sampler's thread. If it blocked the signals that its own CPU time raises, they would go
-/// to one of the host's.
+/// Has the sampler's thread receive `SIGPROF` and ignore it. If that thread blocked the signal, the
+/// kernel would deliver it to one of the program's threads, which would get a false sample.
 pub(super) fn discard_on_this_thread() {
     OWN_THREAD.store(this_thread(), SeqCst);
     // SAFETY: all zeros is an empty set, and only this thread's mask changes.

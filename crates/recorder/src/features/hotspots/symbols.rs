@@ -20,7 +20,7 @@ pub(super) struct Place {
 pub(super) struct Symbols(HashMap<usize, Vec<Place>>);
 
 impl Symbols {
-    /// Innermost first, with at least one for each address.
+    /// The places of a stack, innermost first. An address has several if code was inlined there.
     pub(super) fn places(&mut self, addresses: &[usize]) -> Vec<Place> {
         let mut places = Vec::new();
         for &address in addresses {
@@ -69,7 +69,7 @@ fn resolve(address: usize) -> Vec<Place> {
     places
 }
 
-/// The standard library's paths lead to the toolchain's copy of its sources, if there is one.
+/// The standard library's files are under `/rustc/`, or under `rustlib` if `rust-src` is installed.
 fn in_rust_runtime(function: &str, file: Option<&str>) -> bool {
     match file {
         Some(file) => file.starts_with("/rustc/") || file.contains("/rustlib/src/rust/library/"),
