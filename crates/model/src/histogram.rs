@@ -227,12 +227,6 @@ impl Histogram {
         delta
     }
 
-    /// The layout that this histogram was made with.
-    #[doc(hidden)]
-    pub fn layout(&self) -> Layout {
-        self.layout
-    }
-
     /// Its grid, which has the scale and the classic bounds.
     #[doc(hidden)]
     pub fn grid(&self) -> &'static Grid {

@@ -55,8 +55,6 @@ pub struct GpuProperties {
 pub struct Occupancy {
     /// The warps that fit, over the most that an SM holds.
     pub ratio: f64,
-    /// The blocks that fit.
-    pub blocks_per_sm: u32,
     /// The resource that runs out first. A tie goes to the earlier variant of [`Resource`].
     pub limited_by: Resource,
 }
@@ -224,7 +222,6 @@ impl GpuProperties {
         }
         Ok(Occupancy {
             ratio: (blocks * warps) as f64 / max_warps as f64,
-            blocks_per_sm: blocks as u32,
             limited_by,
         })
     }

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use inferometer_model::window::{OpId, Steps, Window};
 
 use super::noise::RunNoise;
-use super::ops;
 use super::pair::Pair;
 use super::part::{Kind, Part};
+use super::{largest_first, ops};
 use crate::breakdown::{self, Layer};
 
 /// The compared steps of one side with the modules as their ops, if any were timed.
@@ -32,9 +32,7 @@ pub(super) fn parts(sampled: &[Option<Steps>; 2]) -> Vec<Part> {
         ops::compare(id, Kind::Op(id.event_type, id.clock), sides, run_noise)
     };
     let ids = BTreeSet::from_iter(base.ops.keys().chain(current.ops.keys()));
-    let mut parts = Vec::from_iter(ids.into_iter().map(part));
-    parts.sort_by(|a, b| b.change.abs().total_cmp(&a.change.abs()));
-    parts
+    largest_first(Vec::from_iter(ids.into_iter().map(part)).iter())
 }
 
 pub(super) fn note(sampled: &[Option<Steps>; 2]) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use inferometer_model::Clock;
 
-use super::sizes::StepSizes;
+use super::sizes::{StepSizes, relative_spread};
 use inferometer_model::window::{Durations, Op, Steps};
 
 /// The standard errors that a change must exceed. One comparison in 16,000 does so by chance, which
@@ -103,13 +103,8 @@ pub(super) fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
 /// The relative error of a difference of means, if each call had a relative spread of 1. A few long
 /// calls among short ones count as few.
 pub(super) fn error(calls: [&Durations; 2]) -> f64 {
-    let variance = |of: &Durations| {
-        let spread = of
-            .stddev
-            .filter(|_| of.mean() > 0.0)
-            .map(|sd| sd / of.mean());
-        (1.0 + spread.unwrap_or_default().powi(2)) / of.count
-    };
+    let variance =
+        |of: &Durations| (1.0 + relative_spread(of).unwrap_or_default().powi(2)) / of.count;
     calls.map(variance).iter().sum::<f64>().sqrt()
 }
 

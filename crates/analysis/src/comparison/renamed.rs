@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::part::{How, Judged, Kind, Part};
+use crate::report::table::counted;
 
 /// The greatest ratio between the times of two ops that are one.
 const ALIKE: f64 = 1.1;
@@ -47,8 +48,7 @@ pub(super) fn note(names: &[[String; 2]]) -> Option<String> {
     let ([old, new], others) = names.split_first()?;
     let others = match others.len() {
         0 => String::new(),
-        1 => " So did 1 more op.".into(),
-        count => format!(" So did {count} more ops."),
+        count => format!(" So did {}.", counted(count as u64, "more op")),
     };
     Some(format!(
         "`{new}` took the place of `{old}`, with as many calls and about as much time.{others}"

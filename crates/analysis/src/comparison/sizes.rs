@@ -68,6 +68,6 @@ impl StepSizes {
     }
 }
 
-fn relative_spread(calls: &Durations) -> Option<f64> {
+pub(super) fn relative_spread(calls: &Durations) -> Option<f64> {
     Some(calls.stddev.filter(|_| calls.mean() > 0.0)? / calls.mean())
 }

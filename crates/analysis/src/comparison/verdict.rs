@@ -1,6 +1,6 @@
 //! The explanation in one sentence.
 
-use crate::report::table::{or_blank, seconds};
+use crate::report::table::{counted, or_blank, seconds};
 use inferometer_model::{Clock, EventType, Gpu, Phase};
 
 use super::Explanation;
@@ -208,14 +208,11 @@ fn others(causes: &[Part]) -> String {
     let Some((first, rest)) = causes.split_first() else {
         return String::new();
     };
-    let same = rest
-        .iter()
-        .filter(|part| (&part.op, part.kind) == (&first.op, first.kind));
-    let plural = |count: usize| if count == 1 { "" } else { "s" };
-    let same = same.count();
-    let gpus = format!(", likewise on {same} more GPU{}", plural(same));
-    let more = rest.len() - same;
-    let causes = format!(", with {more} smaller cause{}", plural(more));
+    let is_same = |part: &&Part| (&part.op, part.kind) == (&first.op, first.kind);
+    let same = rest.iter().filter(is_same).count() as u64;
+    let more = rest.len() as u64 - same;
+    let gpus = format!(", likewise on {}", counted(same, "more GPU"));
+    let causes = format!(", with {}", counted(more, "smaller cause"));
     let said = [(same, gpus), (more, causes)].into_iter();
     said.filter_map(|(count, text)| (count > 0).then_some(text))
         .collect()

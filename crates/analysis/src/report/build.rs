@@ -126,29 +126,25 @@ fn ratio(part: f64, whole: f64) -> Option<f64> {
     (whole > 0.0).then(|| part / whole)
 }
 
-fn count(totals: &Totals, chosen: impl Fn(&Latency) -> bool) -> u64 {
-    let series = totals.latencies.iter().filter(|(key, _)| chosen(key));
-    series.fold(0, |sum, (_, more)| sum.saturating_add(more.count()))
-}
-
 fn counter(totals: &Totals, key: Counter) -> Option<u64> {
     totals.counters.get(&key).copied()
 }
 
 fn throughput(totals: &Totals, elapsed: Option<f64>) -> Option<Throughput> {
-    let requests = count(totals, |key| matches!(key, Latency::Request(..)));
-    let output_tokens = counter(totals, Counter::Tokens(TokenType::Output));
-    let ended_early = |cancelled: bool| {
-        count(totals, |key| match key {
-            Latency::Request(_, Some(error)) => (**error == *Latency::CANCELLED) == cancelled,
-            _ => false,
-        })
+    let count = |chosen: fn(Option<&str>) -> bool| {
+        let counts = totals.latencies.iter().map(|(key, all)| match key {
+            Latency::Request(_, error) if chosen(error.as_deref()) => all.count(),
+            _ => 0,
+        });
+        counts.fold(0, u64::saturating_add)
     };
+    let requests = count(|_| true);
+    let output_tokens = counter(totals, Counter::Tokens(TokenType::Output));
     let rate = |count: u64| ratio(count as f64, elapsed?);
     (requests > 0 || output_tokens > Some(0)).then(|| Throughput {
         requests,
-        failed_requests: ended_early(false),
-        cancelled_requests: ended_early(true),
+        failed_requests: count(|error| error.is_some_and(|error| error != Latency::CANCELLED)),
+        cancelled_requests: count(|error| error == Some(Latency::CANCELLED)),
         input_tokens: counter(totals, Counter::Tokens(TokenType::Input)),
         output_tokens,
         requests_per_second: rate(requests),

@@ -2,11 +2,10 @@
 
 use std::fmt::{self, Display};
 
-use super::load::counted;
 use super::step;
 use crate::breakdown::{Breakdown, Layer};
 use crate::report::Report;
-use crate::report::table::{Paragraph, Table, or_blank, percent, seconds};
+use crate::report::table::{Paragraph, Table, counted, or_blank, percent, seconds};
 use inferometer_model::{Clock, EventType};
 
 impl Report {

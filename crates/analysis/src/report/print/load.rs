@@ -2,7 +2,7 @@
 
 use super::step;
 use crate::report::Report;
-use crate::report::table::{Table, or_blank, percent};
+use crate::report::table::{Table, counted, or_blank, percent};
 
 impl Report {
     /// A line on the scheduler's present levels, and one on its totals.
@@ -80,8 +80,4 @@ impl Report {
         ];
         Table::new(&["Mean shape"], &numbers, rows).optional_columns(&["prefill context"])
     }
-}
-
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

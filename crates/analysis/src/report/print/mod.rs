@@ -8,7 +8,7 @@ mod ops;
 
 use std::fmt::{self, Display};
 
-use super::table::{Paragraph, Table, or_blank, percent, print_notes, seconds};
+use super::table::{Paragraph, Table, counted, or_blank, percent, print_notes, seconds};
 use super::{OpLabels, Report, Summary};
 use inferometer_model::{Clock, Gpu, Phase};
 
@@ -69,7 +69,7 @@ impl Report {
                 (served.input_tokens, "tokens in"),
                 (served.output_tokens, "tokens out"),
             ];
-            let mut items = vec![load::counted(served.requests, "request")];
+            let mut items = vec![counted(served.requests, "request")];
             items.extend((counts.iter()).filter_map(|&(n, what)| Some(format!("{} {what}", n?))));
             let rate = served.output_tokens_per_second;
             items.extend(rate.map(|rate| format!("{rate:.1} tokens/s")));

@@ -22,9 +22,9 @@ from inferometer._native import Shape, StepTimer
 
 PROVIDER = "vllm"
 
-# A worker's result takes no new attribute, so its list of request ids carries the lengths of the
-# worker's parts to the scheduler. That may be on a host without this package, and must still be
-# able to unpickle it. This class of the standard library is a plain list that takes attributes.
+# A worker's timings reach the scheduler as an attribute of its result's list of request ids, since
+# the result itself takes no new attribute. The scheduler's host may lack this package and must
+# still unpickle the list, so it is of a standard class: `StackSummary` is a list with attributes.
 _ListWithAttributes: Any = traceback.StackSummary
 
 # By the name of a `FinishReason`. The others are successes.
@@ -51,7 +51,7 @@ def install() -> None:
         (_requests, "engine.async_llm.AsyncLLM", "__init__", _label_server, _watch_server),
         (_requests, "engine.llm_engine.LLMEngine", "__init__", _label_server, _watch_server),
         (_steps, scheduler, "__init__", None, _watch_steps),
-        (_scheduler, scheduler, "__init__", None, _watch_scheduler),
+        (_scheduler, scheduler, "__init__", None, _Scheduler),
         (_worker, "worker.worker_base.WorkerWrapperBase", "init_device", _await_warm_up, None),
     ]:
         hook.run(_wrap_class, hook, path, method, before, after)
@@ -224,7 +224,7 @@ def _watch_steps(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> 
 
 def _count_drafts(requests: dict[str, Any], batch: Any, result: Any) -> tuple[int, int]:
     """Returns the drafts that the step computed, and those that it accepted."""
-    # Some places for drafts stay empty. Older releases list those, and newer ones the filled ones.
+    # Some draft slots stay empty. Older releases count the empty ones, and newer ones the filled.
     empty = getattr(batch, "num_invalid_spec_tokens", None) or {}
     filled = getattr(result, "num_drafted_tokens_per_req", None)
     rows = {id_: row for row, id_ in enumerate(result.req_ids)}
@@ -240,14 +240,10 @@ def _count_drafts(requests: dict[str, Any], batch: Any, result: Any) -> tuple[in
     return computed, accepted
 
 
-def _watch_scheduler(_result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> None:
-    _Scheduler(scheduler)
-
-
 class _Scheduler:
     """Reads the queue, the caches and preemptions each time that a batch has been chosen."""
 
-    def __init__(self, scheduler: Any) -> None:
+    def __init__(self, _result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> None:
         _start(scheduler.vllm_config)
         _scheduler.started(self._clear_levels)
         self._scheduler = scheduler
@@ -283,7 +279,7 @@ def _await_warm_up(wrapper: Any) -> None:
 
 
 class _Moment:
-    """Notes when a method was first called. It holds nothing else, as the method may be shared."""
+    """When a method was first called. Runners may share the method, so this refers to no runner."""
 
     at: float | None = None
 
@@ -316,7 +312,7 @@ class _Worker:
             _worker.wrap(runner.kv_connector, "pre_forward", before=self._forward.note)
 
     def _sample_modules(self, worker: Any) -> None:
-        """One rank stands for all. A compiled model would compile again if it were touched."""
+        """Only the last rank samples, and only an eager model: a compiled one would recompile."""
         compilation, ranks = (
             worker.vllm_config.compilation_config,
             worker.parallel_config.world_size,
@@ -357,7 +353,7 @@ class _Worker:
         # A result that is still on the GPU wraps the one that the scheduler will get.
         result = getattr(result, "_model_runner_output", result)
         result = getattr(result, "model_runner_output", result)
-        # An earlier stage of a pipeline has tensors for a result, or the empty one that all share.
+        # Earlier pipeline stages return tensors, or a shared empty result that must stay as it is.
         if getattr(result, "req_ids", None):
             forward = self._forward.at
             preparing = None if forward is None else forward - self._began
