@@ -106,6 +106,12 @@ impl Reading {
         }
     }
 
+    /// The value of a label, unless it is missing or empty.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.labels.iter().find(|(key, _)| *key == name)?;
+        Some(value.as_str()).filter(|value| !value.is_empty())
+    }
+
     /// The same with one more label.
     pub fn with(mut self, label: &'static str, value: impl Into<String>) -> Self {
         self.labels.push((label, value.into()));

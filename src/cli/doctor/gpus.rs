@@ -54,7 +54,7 @@ pub(super) fn check(settings: Settings) -> Vec<Finding> {
 
 fn nvidia_driver(nvml: &Status, sysfs: Option<&Path>) -> Option<Finding> {
     let mut readings = nvml.gpus.iter().flatten().flat_map(|gpu| &gpu.readings);
-    let reported = readings.find_map(|reading| label(reading, "hw.driver_version"));
+    let reported = readings.find_map(|reading| reading.label("hw.driver_version"));
     let loaded = || fs::read_to_string(sysfs?.join("module/nvidia/version")).ok();
     if let Some(version) = reported.map(String::from).or_else(loaded) {
         return Some(Finding::ok(DRIVER, format!("version {}", version.trim())));
@@ -113,7 +113,7 @@ fn gpu(polled: &Outcome, is_nvidia: bool) -> Finding {
     }
     let of = |metric: &'static Metric| readings.iter().filter(move |each| each.metric == metric);
     let names = ["hw.vendor", "hw.model", "gpu_uuid", "pci_address"];
-    let info = of(&CARD_INFO).flat_map(|info| names.map(|name| label(info, name)));
+    let info = of(&CARD_INFO).flat_map(|info| names.map(|name| info.label(name)));
     let mut text = info.flatten().collect::<Vec<_>>().join(", ");
     if readings.len() == 1 {
         let fix = "a card that is asleep is left so; try again while it works";
@@ -125,7 +125,7 @@ fn gpu(polled: &Outcome, is_nvidia: bool) -> Finding {
 
     let (mut read, mut lacking) = (Vec::new(), Vec::new());
     for &(name, metric, on_amd) in &READINGS {
-        let kinds = Vec::from_iter(of(metric).filter_map(|each| label(each, "error.type")));
+        let kinds = Vec::from_iter(of(metric).filter_map(|each| each.label("error.type")));
         if !kinds.is_empty() {
             read.push(format!("{name} ({})", kinds.join(", ")));
         } else if of(metric).next().is_some() {
@@ -139,9 +139,4 @@ fn gpu(polled: &Outcome, is_nvidia: bool) -> Finding {
         text += &format!("\nthe card lacks: {}", lacking.join(", "));
     }
     Finding::ok(source, text)
-}
-
-fn label<'a>(reading: &'a Reading, wanted: &str) -> Option<&'a str> {
-    let found = reading.labels.iter().find(|(name, _)| *name == wanted);
-    found.map(|(_, value)| value.as_str())
 }

@@ -29,7 +29,7 @@ pub(super) struct Gpu<'a> {
 pub(super) fn gpus<'a>(readings: &'a [Reading], recent: Option<&Window>) -> Vec<Gpu<'a>> {
     let mut polled = IndexMap::<_, Gpu>::new();
     for reading in readings {
-        if let Some(id) = label(reading, "hw.id") {
+        if let Some(id) = reading.label("hw.id") {
             polled.entry(id).or_default().read(reading);
         }
     }
@@ -68,8 +68,8 @@ fn find_or_add<'a, 'b>(gpus: &'b mut Vec<Gpu<'a>>, device: &Device) -> &'b mut G
 impl<'a> Gpu<'a> {
     fn read(&mut self, reading: &'a Reading) {
         let (metric, value) = (reading.metric, reading.value);
-        self.gpu = label(reading, "gpu").unwrap_or_default().to_owned();
-        self.uuid = label(reading, "gpu_uuid").map(Into::into);
+        self.gpu = reading.label("gpu").unwrap_or_default().to_owned();
+        self.uuid = reading.label("gpu_uuid").map(Into::into);
         for (plain, field) in [
             (&catalogue::CARD_UTILIZATION, &mut self.utilization),
             (&catalogue::CARD_MEMORY_USAGE, &mut self.memory_bytes),
@@ -82,18 +82,13 @@ impl<'a> Gpu<'a> {
             }
         }
         if *metric == catalogue::CARD_INFO {
-            self.model = label(reading, "hw.model").or(label(reading, "hw.vendor"));
+            self.model = reading.label("hw.model").or(reading.label("hw.vendor"));
         } else if *metric == catalogue::CARD_TEMPERATURE {
             self.celsius = Some(self.celsius.map_or(value, |other| other.max(value)));
         } else if *metric == catalogue::CARD_THROTTLED && value > 0.0 {
-            self.throttled.extend(label(reading, "reason"));
-        } else if label(reading, "clock_domain") == Some("compute") {
+            self.throttled.extend(reading.label("reason"));
+        } else if reading.label("clock_domain") == Some("compute") {
             self.hertz = Some(value);
         }
     }
-}
-
-fn label<'a>(reading: &'a Reading, name: &str) -> Option<&'a str> {
-    let (_, value) = reading.labels.iter().find(|(key, _)| *key == name)?;
-    Some(value.as_str()).filter(|value| !value.is_empty())
 }

@@ -1,7 +1,10 @@
 //! Calls observers around one of an engine's methods.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pyo3::exceptions::{PyException, PyRuntimeError};
 use pyo3::types::{PyDict, PyTuple};
-use pyo3::{PyTraverseError, PyVisit, exceptions::PyException, intern, prelude::*};
+use pyo3::{PyTraverseError, PyVisit, intern, prelude::*};
 
 /// A method with observers, which run while their `Hook` is on and report their errors to it.
 #[pyclass(frozen, dict, module = "inferometer._native")]
@@ -69,7 +72,9 @@ impl Observed {
         if !hook.getattr(intern!(py, "is_on"))?.is_truthy()? {
             return Ok(());
         }
-        match observer.bind(py).call(args, kwargs) {
+        // A panic in our own native code comes back through Python, and is resumed here.
+        let called = catch_unwind(AssertUnwindSafe(|| observer.bind(py).call(args, kwargs)));
+        match called.unwrap_or_else(|_| Err(PyRuntimeError::new_err("a panic"))) {
             Err(error) if error.is_instance_of::<PyException>(py) => {
                 hook.call_method1("turn_off", (error,)).map(drop)
             }

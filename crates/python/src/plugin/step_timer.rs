@@ -90,8 +90,9 @@ impl StepTimer {
         drafts: Option<(u32, u32)>,
     ) {
         let now = Instant::now();
-        let mut oldest_first = std::iter::from_fn(|| self.pending.pop_front());
-        let Some(step) = oldest_first.find(|step| step.batch.is(batch)) else {
+        // Any steps before it were given up, and will have no result.
+        let at = self.pending.iter().position(|step| step.batch.is(batch));
+        let Some(step) = at.and_then(|at| self.pending.drain(..=at).next_back()) else {
             return;
         };
         let whole = now - step.began.max(self.last_result);
