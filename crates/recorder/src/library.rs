@@ -41,7 +41,7 @@ pub fn flush() -> bool {
 pub fn attach(program: &'static Program, set_step: fn(Option<Phase>)) -> Option<&'static Library> {
     let totals = sender::stop()?;
     collector::lock().skips_cpu = true;
-    // The sender that has just stopped has posted the slow steps so far.
+    // The sender that has just stopped may have posted these, and none must be posted twice.
     let mut slow_steps = SlowStepReader::open();
     slow_steps.take();
     let slow_steps = Mutex::new(slow_steps);

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 use std::{fs, path::Path};
 
-use inferometer_model::Reading;
 use inferometer_model::catalogue::*;
 
 use super::Finding;
