@@ -6,7 +6,7 @@ from pathlib import Path
 
 from programs import Launcher
 
-STAND_IN = Path(__file__).parents[1] / "devices" / "nvml.c"
+STAND_IN = Path(__file__).parents[1] / "integration/devices/nvml.c"
 
 
 def write(folder: Path, files: Mapping[str, object]) -> None:

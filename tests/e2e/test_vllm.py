@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 from exporters import Serve
@@ -211,10 +212,15 @@ def test_a_stopped_worker_raises_the_stall_alert_and_leaves_a_slow_step(
 
 
 def test_the_report_ranks_the_forward_pass_first_and_shows_the_modules_in_it(exporter, vllm):
+    # The worker sends by itself, so its last batch may be up to a second behind the scheduler's.
+    def is_whole(module):
+        sampled = exporter.total("inferometer_steps_sampled_total")
+        return exporter.total(f"{CALLS}_count", f'op="{module}"') == LAYERS * sampled
+
+    for module in ("attn", "qkv_proj", "down_proj", "input_layernorm", "act_fn"):
+        vllm.program.wait_for(f"each sampled step's {module}", partial(is_whole, module))
     sampled = exporter.total("inferometer_steps_sampled_total")
     assert 0 < sampled < exporter.total(f"{STEPS}_count") / 4
-    for module in ("attn", "qkv_proj", "down_proj", "input_layernorm", "act_fn"):
-        assert exporter.total(f"{CALLS}_count", f'op="{module}"') == LAYERS * sampled, module
     assert exporter.total("inferometer_recorder_dropped_total", "hook_failed") == 0
 
     report = subprocess.check_output(["inferometer", "report", exporter.address], text=True)

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from shutil import which
@@ -31,6 +32,8 @@ def series(exporter):
 
 def heap_bytes(exporter):
     """Resident memory, less the pages of the binary, which come and go with the page cache."""
+    # The exporter gives a scrape's buffers back when its thread ends, after ten idle seconds.
+    time.sleep(12)
     status = Path(f"/proc/{exporter.program.pid}/status").read_text()
     [kibibytes] = re.findall(r"RssAnon:\s+(\d+) kB", status)
     return int(kibibytes) << 10
@@ -40,9 +43,6 @@ def test_they_add_up_exactly_and_leave_no_series_or_memory_behind(launcher):
     exporter = Serve(launcher)
     run_workers(exporter, WARM_UP)
     exporter.wait_for_total("gen_ai_server_request_duration_seconds_count", WARM_UP)
-    # Each thread that renders a first scrape keeps some memory for the next.
-    for _ in range(50):
-        exporter.metrics()
     series_before, heap_before = series(exporter), heap_bytes(exporter)
     files_before = exporter.total("process_open_fds")
 
