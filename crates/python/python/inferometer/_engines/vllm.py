@@ -30,6 +30,9 @@ _ListWithAttributes: Any = traceback.StackSummary
 # By the name of a `FinishReason`. The others are successes.
 _ERROR_TYPES = {"ABORT": "aborted", "ERROR": "engine_error"}
 
+# Levels are sent once a second, so a batch of the same requests need not have them read each step.
+_LEVELS_INTERVAL = 0.1
+
 _requests = Hook("request", "requests and tokens")
 _steps = Hook("step", "steps")
 _scheduler = Hook("scheduler", "the queue, the caches and preemptions")
@@ -80,9 +83,9 @@ def shape_of(batch: Any) -> Shape | None:
     if not scheduled:
         return None
     new, known = batch.scheduled_new_reqs, batch.scheduled_cached_reqs
-    is_one_token_each = batch.total_num_scheduled_tokens == len(scheduled)
-    if is_one_token_each and not new and all(known.num_output_tokens):
-        return Shape(0, 0, 0, len(scheduled), sum(known.num_computed_tokens))
+    sequences = len(scheduled)
+    if batch.total_num_scheduled_tokens == sequences and not new and all(known.num_output_tokens):
+        return Shape(0, 0, 0, sequences, sum(known.num_computed_tokens))
 
     drafts = batch.scheduled_spec_decode_tokens
     prefilling, decoding = len(new), 0
@@ -241,12 +244,13 @@ def _count_drafts(requests: dict[str, Any], batch: Any, result: Any) -> tuple[in
 
 
 class _Scheduler:
-    """Reads the queue, the caches and preemptions each time that a batch has been chosen."""
+    """Reads the queue, the caches and preemptions when a batch has been chosen."""
 
     def __init__(self, _result: None, scheduler: Any, *_args: Any, **_kwargs: Any) -> None:
         _start(scheduler.vllm_config)
         _scheduler.started(self._clear_levels)
         self._scheduler = scheduler
+        self._last_read = 0.0
         self._caches_prefixes = scheduler.cache_config.enable_prefix_caching
         _native.set_levels(0, scheduler.kv_cache_manager.usage)
         _native.count("preemptions", 0)
@@ -256,6 +260,11 @@ class _Scheduler:
         _scheduler.wrap(scheduler, "schedule", after=self._scheduled)
 
     def _scheduled(self, batch: Any, *_args: Any, **_kwargs: Any) -> None:
+        now = perf_counter()
+        has_changed = batch.scheduled_new_reqs or batch.finished_req_ids or batch.preempted_req_ids
+        if not has_changed and now - self._last_read < _LEVELS_INTERVAL:
+            return
+        self._last_read = now
         scheduler = self._scheduler
         _native.set_levels(scheduler.get_request_counts()[1], scheduler.kv_cache_manager.usage)
         if batch.preempted_req_ids:
@@ -357,8 +366,8 @@ class _Worker:
         if getattr(result, "req_ids", None):
             forward = self._forward.at
             preparing = None if forward is None else forward - self._began
-            result.req_ids = _ListWithAttributes(result.req_ids)
-            result.req_ids.parts = (preparing, self._executed - (forward or self._began), sampling)
+            ids = result.req_ids = _ListWithAttributes(result.req_ids)
+            ids.parts = (preparing, self._executed - (forward or self._began), sampling)
 
     def _leave_step(self) -> None:
         self._is_running = False
