@@ -41,6 +41,8 @@ class NoAccelerator(Platform):
 
 vllm.platforms._current_platform = NoAccelerator()
 os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+# A busy machine's own pauses would use up the rate at which slow steps are traced.
+os.environ["INFEROMETER_SLOW_STEP_FLOOR"] = "400ms"
 
 from vllm import EngineArgs, LLMEngine, SamplingParams  # noqa: E402
 from vllm.v1 import kv_cache_interface, outputs  # noqa: E402
