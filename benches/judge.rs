@@ -104,7 +104,7 @@ fn many_services() -> bool {
     // Returns the store, what it added to the process, and the CPU time that the seconds' batches and
     // the judge took. Without steps, a batch still has its first event, which is a counter's.
     let run = |is_judged: bool| {
-        let (store, before, mut seconds) = (Store::default(), mebibytes(), 0.0);
+        let (store, before, mut seconds) = (Store::without_history(), mebibytes(), 0.0);
         for at in 0..TICKS {
             let now = start + Duration::from_secs(10 * at as u64);
             let traffic = || {
@@ -121,7 +121,7 @@ fn many_services() -> bool {
                 }
             }
             if is_judged {
-                store.judge(now);
+                store.tick(now);
             }
             seconds += cpu_seconds() - begun;
         }
@@ -152,6 +152,33 @@ fn many_services() -> bool {
     );
     check("CPU / 1% of a core", cores / 0.01, ..1.0)
         & check("memory / 100 KiB", each / 100.0, ..1.0)
+}
+
+/// A cluster's churn brings many identities of one name.
+fn many_identities() -> bool {
+    let seconds_each = |count: usize| {
+        let (store, now) = (Store::with_room_for(100 * count), SystemTime::now());
+        let event = [Event::Count(Counter::Tokens(TokenType::Output), 1)];
+        let named = |at: usize| {
+            Identity::default()
+                .with_service("chat")
+                .with_version(&at.to_string())
+        };
+        let identities = Vec::from_iter((0..count).map(named));
+        let begun = std::time::Instant::now();
+        (identities.iter()).for_each(|identity| store.record(identity, &event, now));
+        begun.elapsed().as_secs_f64() / count as f64
+    };
+    let best = |count| {
+        (0..5)
+            .map(|_| seconds_each(count))
+            .fold(f64::INFINITY, f64::min)
+    };
+    check(
+        "admitting each of 20,000 identities / of 5,000",
+        best(20_000) / best(5000),
+        ..2.0,
+    )
 }
 
 fn write_log(path: &Path, hours: f64) {
@@ -228,5 +255,7 @@ fn a_days_log() -> bool {
 
 fn main() -> ExitCode {
     // The log comes first, since its memory is read as the process's peak.
-    ExitCode::from(u8::from(!(a_days_log() & many_services())))
+    ExitCode::from(u8::from(
+        !(a_days_log() & many_services() & many_identities()),
+    ))
 }

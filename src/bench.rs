@@ -15,8 +15,22 @@ impl Store {
         self.0.record(identity, events, now);
     }
 
-    pub fn judge(&self, now: SystemTime) {
-        self.0.judge(now);
+    pub fn tick(&self, now: SystemTime) {
+        self.0.tick(now);
+    }
+
+    pub fn with_room_for(max_series: usize) -> Self {
+        Self(crate::store::Store::new(crate::store::Limits {
+            max_series,
+            ttl: None,
+        }))
+    }
+
+    /// For a benchmark of the judge alone.
+    pub fn without_history() -> Self {
+        let store = Self::default();
+        *store.0.history.lock() = crate::store::history::History::with_room_for(0);
+        store
     }
 
     pub fn incidents(&self) -> Incidents {

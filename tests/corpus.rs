@@ -252,3 +252,52 @@ fn no_real_recording_has_an_event_set_aside() {
         assert!(!notes.contains("set aside"), "{name}: {notes}");
     }
 }
+
+/// The report of an exporter that has taken one of the OTLP files in `field/`.
+fn after_spans(name: &str) -> Value {
+    use std::io::{Read, Write};
+
+    let serve = binary::Serve::start(&[], &[]);
+    let body = fs::read_to_string(corpus().join("field").join(name)).unwrap();
+    let mut stream = std::net::TcpStream::connect(serve.http()).unwrap();
+    let head = "POST /v1/traces HTTP/1.1\r\nHost: test\r\nConnection: close\r\nContent-Type: application/json";
+    write!(
+        stream,
+        "{head}\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200"), "{reply}");
+    serde_json::from_str::<Value>(&scraper::get(serve.address, "/metrics/report", &[]).text())
+        .unwrap()["reports"]
+        .take()
+}
+
+#[test]
+fn model_calls_count_under_any_name_and_loading_weights_is_no_part_of_a_token() {
+    for (name, expected) in [
+        ("operation-names", [4, 40, 20]),
+        ("openinference", [1, 10, 5]),
+    ] {
+        let reports = after_spans(&format!("{name}.otlp.json"));
+        let sum = |field: &str| {
+            let counts = reports.as_array().unwrap().iter();
+            counts
+                .filter_map(|report| report["throughput"][field].as_u64())
+                .sum::<u64>()
+        };
+        assert_eq!(
+            ["requests", "input_tokens", "output_tokens"].map(sum),
+            expected,
+            "{name}"
+        );
+    }
+    let report = &after_spans("startup.otlp.json")[0];
+    assert!(report["ops"].to_string().contains("Load"), "{report}");
+    assert!(
+        !report["time_per_token"].to_string().contains("Load"),
+        "{report}"
+    );
+}

@@ -76,7 +76,7 @@ impl Reason {
         }
     }
 
-    fn codes(self) -> (StatusCode, Code) {
+    pub(super) fn codes(self) -> (StatusCode, Code) {
         match self {
             Self::Malformed | Self::TooDeep => (StatusCode::BAD_REQUEST, Code::InvalidArgument),
             // A sender retries this gRPC code only if it comes with a delay.

@@ -1,4 +1,4 @@
-// A toy engine that records through inferometer.h. It is C99, and C++ too. See docs/c.md.
+// A toy engine that records through inferometer.h. It is C99, and C++ too. See docs/instrument.md.
 
 #include <inferometer.h>
 #include <stdio.h>

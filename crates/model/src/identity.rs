@@ -1,6 +1,6 @@
 //! The identity of the service that produced a measurement.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use crate::Name;
 
 /// The OpenTelemetry resource attributes of a service, which become labels on all its series.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Identity(BTreeMap<Name, Name>);
+pub struct Identity(Arc<BTreeMap<Name, Name>>);
 
 impl Identity {
     /// The attribute that names the service.
@@ -69,7 +69,7 @@ impl Identity {
     /// Sets one attribute. An empty key or value changes nothing.
     pub fn with(mut self, key: &str, value: &str) -> Self {
         if !key.is_empty() && !value.is_empty() {
-            self.0.insert(key.into(), value.into());
+            Arc::make_mut(&mut self.0).insert(key.into(), value.into());
         }
         self
     }
@@ -92,7 +92,7 @@ impl Identity {
     /// Keeps only the attributes whose key `keep` accepts.
     #[doc(hidden)]
     pub fn only(mut self, keep: impl Fn(&str) -> bool) -> Self {
-        self.0.retain(|key, _| keep(key));
+        Arc::make_mut(&mut self.0).retain(|key, _| keep(key));
         self
     }
 

@@ -365,6 +365,10 @@ pub enum Gpu {
     None,
     /// On the GPU with this index.
     Index(u32),
+    /// On the GPU whose UUID starts with these digits. Only the analysis makes one, of a GPU that
+    /// shares its index.
+    #[doc(hidden)]
+    Uuid(u32),
 }
 
 impl fmt::Display for Gpu {
@@ -372,6 +376,7 @@ impl fmt::Display for Gpu {
         match self {
             Self::None => f.pad("none"),
             Self::Index(index) => index.fmt(f),
+            Self::Uuid(start) => f.pad(&format!("{start:08x}…")),
         }
     }
 }
@@ -382,6 +387,11 @@ impl FromStr for Gpu {
     fn from_str(text: &str) -> Result<Self, UnknownLabel> {
         match text.trim() {
             none if none.eq_ignore_ascii_case("none") => Ok(Self::None),
+            uuid if let Some(Ok(start)) =
+                uuid.strip_suffix('…').map(|of| u32::from_str_radix(of, 16)) =>
+            {
+                Ok(Self::Uuid(start))
+            }
             index => index.parse().map(Self::Index).map_err(|_| UnknownLabel {
                 label: "GPU",
                 found: text.into(),
@@ -414,7 +424,7 @@ impl Device {
     pub(crate) fn gpu_label(&self) -> Cow<'static, str> {
         match self.gpu {
             Gpu::None => Cow::Borrowed("none"),
-            Gpu::Index(index) => Cow::Owned(index.to_string()),
+            gpu => Cow::Owned(gpu.to_string()),
         }
     }
 }

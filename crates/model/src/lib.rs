@@ -37,6 +37,7 @@ mod name;
 mod occupancy;
 mod op;
 mod shape;
+mod shared_indices;
 #[doc(hidden)]
 pub mod slow_step;
 mod snapshot;
@@ -69,13 +70,14 @@ pub use {
     fold::fold,
     grid::{Grid, Layout},
     histogram::{Exemplar, TraceContext},
-    kernel::{is_communication, kernel_name},
+    kernel::{full_kernel_name, is_communication, kernel_name},
     key::{Counter, Gauge, HostCpu, Latency, OpKey, Operation},
     labels::{DropReason, SchedulerCount, ShapeField, TokenType},
     longest_steps::LongestSteps,
     name::printable,
     occupancy::{GpuProperties, Missing, Occupancy, Vendor},
     op::{OpTotals, Transfers},
+    shared_indices::SharedIndices,
     snapshot::{BreakdownCounter, BreakdownSeries, Reading},
     step_mark::StepMark,
     totals::{Row, Table, Totals},

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::costs::StepGroup;
+use crate::{StepShape, costs::StepGroup};
 
 const KEPT: usize = 8;
 
@@ -14,12 +14,12 @@ impl LongestSteps {
     /// A shorter step is never taken for a warm-up, and is not kept.
     pub const LEAST_SECONDS: f64 = 0.25;
 
-    /// Keeps `step` if it is among the longest.
+    /// Keeps a step if it is among the longest.
     #[inline]
-    pub fn offer(&mut self, step: &StepGroup) {
-        if step.seconds >= Self::LEAST_SECONDS {
-            let at = self.0.partition_point(|kept| kept.seconds >= step.seconds);
-            self.0.insert(at, *step);
+    pub fn offer(&mut self, shape: &StepShape, seconds: f64) {
+        if seconds >= Self::LEAST_SECONDS {
+            let at = self.0.partition_point(|kept| kept.seconds >= seconds);
+            self.0.insert(at, StepGroup::of(shape, seconds));
             self.0.truncate(KEPT);
         }
     }

@@ -1,5 +1,6 @@
 //! The sum of an op's calls.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::{Call, Histogram, Launch, Layout, Route};
@@ -19,6 +20,8 @@ pub struct OpTotals {
     pub errors: Option<u64>,
     /// The latest launch.
     pub launch: Option<Launch>,
+    /// The whole name of a kernel whose label is short for it.
+    pub full_name: Option<Arc<str>>,
     transfers: Vec<(Route, Transfers)>,
 }
 
@@ -67,6 +70,7 @@ impl Default for OpTotals {
             self_time: None,
             errors: None,
             launch: None,
+            full_name: None,
             transfers: Vec::new(),
         }
     }
@@ -90,6 +94,9 @@ impl OpTotals {
             self.add_transfers(*route, transfers);
         }
         self.add_details(other.self_time, other.errors, other.launch);
+        if other.full_name.is_some() {
+            self.full_name.clone_from(&other.full_name);
+        }
     }
 
     #[inline]

@@ -68,6 +68,7 @@ impl StepShape {
     }
 
     /// The kind of step that has this shape.
+    #[inline]
     pub fn phase(&self) -> Phase {
         Phase::of(self.prefill_sequences, self.decode_sequences)
     }
@@ -79,9 +80,27 @@ impl StepShape {
 
     /// The positions that the model computed.
     #[doc(hidden)]
+    #[inline]
     pub fn positions(&self) -> u32 {
         let decoding = self.decode_positions.unwrap_or(self.decode_sequences);
         self.prefill_tokens.saturating_add(decoding)
+    }
+
+    /// The tokens that the generating sequences got.
+    #[inline]
+    pub(crate) fn emitted(&self) -> u32 {
+        self.decode_tokens.unwrap_or(self.decode_sequences)
+    }
+
+    /// Whether `other` computes the same, apart from the context of its generating sequences.
+    #[inline]
+    pub(crate) fn has_batch_of(&self, other: &Self) -> bool {
+        *self
+            == Self {
+                decode_context: self.decode_context,
+                decode_tokens: self.decode_tokens,
+                ..*other
+            }
     }
 
     /// A shape from its fields by name. It is `None` if it would have no sequence.

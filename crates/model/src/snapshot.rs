@@ -42,6 +42,9 @@ pub struct Service {
     pub identity: Identity,
     /// When counting started.
     pub since: SystemTime,
+    /// When any of its producers last showed that it is there, with or without work.
+    #[doc(hidden)]
+    pub last_seen: SystemTime,
     /// What it has measured.
     #[doc(hidden)]
     pub totals: Arc<Totals>,
@@ -60,6 +63,7 @@ impl Service {
         Self {
             identity,
             since,
+            last_seen: since,
             totals: totals.into(),
             breakdown: Vec::new(),
             readings: Vec::new(),

@@ -1,13 +1,14 @@
 //! Adds events up into tables of series. Every source is aggregated here.
 
-use std::{borrow::Borrow, hash::Hash, time::SystemTime};
+use std::borrow::{Borrow, Cow};
+use std::{collections::BTreeMap, hash::Hash, time::SystemTime};
 
 use indexmap::IndexMap;
 
-use crate::costs::{Costs, StepGroup};
+use crate::costs::{Costs, Run, StepGroup};
 use crate::{
-    Counter, DropReason, Event, Gauge, Histogram, Latency, LongestSteps, MAX_DURATION, OpKey,
-    OpTotals, Unsteadiness,
+    Counter, DropReason, Event, Gauge, Histogram, Latency, LongestSteps, MAX_DURATION, Name, OpKey,
+    OpTotals, SharedIndices, StepShape, TimedStep, Unsteadiness, full_kernel_name,
 };
 
 /// One series' value, with its start.
@@ -16,6 +17,8 @@ use crate::{
 pub struct Row<V> {
     /// When it started from zero.
     pub since: SystemTime,
+    /// When it was last written.
+    pub updated: SystemTime,
     /// What has been counted from then on.
     pub value: V,
 }
@@ -56,15 +59,21 @@ impl<K: Hash + Eq, V> Table<K, V> {
         self.0.is_empty()
     }
 
-    fn update(&mut self, key: &K, since: SystemTime, zero: impl FnOnce() -> V) -> &mut V
+    fn update(&mut self, key: &K, now: SystemTime, zero: impl FnOnce() -> V) -> &mut V
     where
         K: Clone,
     {
         let at = self.0.get_index_of(key).unwrap_or_else(|| {
-            let value = zero();
-            self.0.insert_full(key.clone(), Row { since, value }).0
+            let row = Row {
+                since: now,
+                updated: now,
+                value: zero(),
+            };
+            self.0.insert_full(key.clone(), row).0
         });
-        &mut self.0[at].value
+        let row = &mut self.0[at];
+        row.updated = now;
+        &mut row.value
     }
 
     fn into_events(self, event: fn(K, V) -> Event) -> impl Iterator<Item = Event> {
@@ -94,7 +103,7 @@ pub struct Totals {
     pub unsteadiness: Unsteadiness,
     /// Whether capture's duty has ever been below 1. Unlike the gauge, it outlasts the process.
     pub has_skipped_kernels: bool,
-    last_step: Option<StepGroup>,
+    last_step: Option<(StepShape, f64)>,
 }
 
 impl Totals {
@@ -133,16 +142,26 @@ impl Totals {
                 *self.gauges.update(key, now, f64::default) = *level;
                 self.has_skipped_kernels |= *key == Gauge::CaptureDuty && *level < 1.0;
             }
-            Event::Step(step) if step.duration <= MAX_DURATION => {
-                let step = StepGroup::of(&step.shape, step.duration.as_secs_f64());
-                self.costs.add(&step);
-                self.longest_steps.offer(&step);
-                if let Some(last) = self.last_step.replace(step) {
-                    self.unsteadiness.add(&last, &step);
-                }
-            }
-            Event::Step(_) | Event::Request(_) => {}
+            Event::Step(step) => self.add_steps(std::slice::from_ref(step)),
+            Event::Request(_) => {}
         }
+    }
+
+    /// Adds single steps, in the order that they ran.
+    pub fn add_steps(&mut self, steps: &[TimedStep]) {
+        let mut run = None::<Run>;
+        for step in steps.iter().filter(|step| step.duration <= MAX_DURATION) {
+            let timed @ (shape, seconds) = (step.shape, step.duration.as_secs_f64());
+            if !run.as_mut().is_some_and(|run| run.extend(&shape, seconds)) {
+                run.iter().for_each(|ended| self.costs.add_run(ended));
+                run = Some(Run::new(&shape, StepGroup::of(&shape, seconds)));
+            }
+            self.longest_steps.offer(&shape, seconds);
+            if let Some(last) = self.last_step.replace(timed) {
+                self.unsteadiness.add(&last, &timed);
+            }
+        }
+        run.iter().for_each(|ended| self.costs.add_run(ended));
     }
 
     fn latency(&mut self, key: &Latency, now: SystemTime) -> &mut Histogram {
@@ -168,6 +187,36 @@ impl Totals {
     /// Whether there is no series at all.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The whole name of each op whose label is short for it.
+    pub fn full_names(&self) -> BTreeMap<&Name, &str> {
+        let ops = self.ops.iter();
+        BTreeMap::from_iter(ops.filter_map(|(key, op)| Some((&key.name, op.full_name.as_deref()?))))
+    }
+
+    /// Replaces those names.
+    pub fn set_full_names(&mut self, names: &BTreeMap<&Name, &str>) {
+        for (key, row) in &mut self.ops.0 {
+            let symbol = names.get(&key.name);
+            row.value.full_name = symbol.and_then(|symbol| full_kernel_name(symbol, &key.name));
+        }
+    }
+
+    /// The same series in the same order, where GPUs that share an index go by their UUIDs.
+    pub fn with_gpus_apart(&self) -> Cow<'_, Self> {
+        let Some(shared) = SharedIndices::among(self.ops.iter().map(|(key, _)| &key.device)) else {
+            return Cow::Borrowed(self);
+        };
+        let mut apart = Self {
+            has_skipped_kernels: self.has_skipped_kernels,
+            ..Self::default()
+        };
+        for mut event in self.clone().into_events() {
+            (event.device_mut().into_iter()).for_each(|device| shared.rename(device));
+            apart.record(event, SystemTime::UNIX_EPOCH);
+        }
+        Cow::Owned(apart)
     }
 
     /// One event for each series. Recording them adds these series to other totals.

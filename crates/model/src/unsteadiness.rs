@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::costs::StepGroup;
+use crate::StepShape;
+use crate::costs::{LoadClass, Work};
 
 /// A larger relative difference counts as this much.
 const MOST: f64 = 0.25;
@@ -20,15 +21,13 @@ pub struct Unsteadiness {
 }
 
 impl Unsteadiness {
-    /// Counts two successive steps, if they have the same load.
+    /// Counts two successive steps, each a shape and its seconds, if they have the same load.
     #[inline]
-    pub fn add(&mut self, last: &StepGroup, next: &StepGroup) {
-        let mean = last.seconds.midpoint(next.seconds);
-        let mut work = last.work.0.iter().zip(next.work.0);
-        let is_same = last.class == next.class && work.all(|(a, b)| (a - b).abs() <= SAME_WORK * b);
-        if is_same && mean > 0.0 {
+    pub fn add(&mut self, last: &(StepShape, f64), next: &(StepShape, f64)) {
+        let mean = 0.5 * (last.1 + next.1);
+        if mean > 0.0 && is_same_load(&last.0, &next.0) {
             self.pairs += 1.0;
-            self.differences += ((next.seconds - last.seconds).abs() / mean).min(MOST);
+            self.differences += ((next.1 - last.1).abs() / mean).min(MOST);
         }
     }
 
@@ -49,4 +48,14 @@ impl Unsteadiness {
     pub fn is_empty(&self) -> bool {
         self.pairs == 0.0
     }
+}
+
+#[inline]
+fn is_same_load(last: &StepShape, next: &StepShape) -> bool {
+    let is_close = |(a, b): (f64, f64)| (a - b).abs() <= SAME_WORK * b;
+    if last.has_batch_of(next) {
+        return is_close((last.decode_context.into(), next.decode_context.into()));
+    }
+    LoadClass::of(last) == LoadClass::of(next)
+        && (Work::of(last).0.into_iter().zip(Work::of(next).0)).all(is_close)
 }

@@ -11,7 +11,10 @@ from pathlib import Path
 
 import pytest
 
-DOCS = Path(__file__).parents[3] / "docs" / "python.md"
+PAGES = [
+    Path(__file__).parents[3] / "docs" / "instrument.md",
+    Path(__file__).parents[1] / "README.md",
+]
 
 WORKERS = """
     import multiprocessing, sys, time
@@ -264,7 +267,10 @@ def test_under_run_a_slow_step_that_nvtx_marks_is_sent_by_the_programs_recorder(
 
 
 def test_the_manuals_snippets_run(exporter):
-    snippets = re.findall(r"^```python\n(.*?)^```", DOCS.read_text(), re.DOTALL | re.MULTILINE)
+    text = "".join(page.read_text() for page in PAGES)
+    snippets = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    # tests/e2e/test_transformers.py runs the one that needs PyTorch.
+    snippets = [snippet for snippet in snippets if "torch" not in snippet]
     assert len(snippets) >= 4
     for snippet in snippets:
         assert exporter.run(snippet).stderr == ""

@@ -253,6 +253,8 @@ mod tests {
             let refused = trickle(&Arc::default(), 100, gap).await.unwrap();
             assert_eq!((refused, begun.elapsed().as_secs()), (Reason::Timeout, 30));
         }
+        // OTLP lets a sender retry this status, and not 408.
+        assert_eq!(Reason::Timeout.codes().0, 503);
     }
 
     #[tokio::test(start_paused = true)]

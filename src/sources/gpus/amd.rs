@@ -35,7 +35,7 @@ impl Vendor for Amd {
 
     fn discover(&self) -> Result<Vec<Box<dyn Gpu>>, NoGpus> {
         let drm = self.root.join("class/drm");
-        let none = || NoGpus::Absent(format!("no amdgpu card in {}", shown(&drm)));
+        let none = || NoGpus::Absent(format!("no AMD GPU in {}", shown(&drm)));
         let entries = fs::read_dir(&drm).map_err(|error| match error.kind() {
             ErrorKind::NotFound => none(),
             _ => NoGpus::Failed(format!("cannot list {}: {error}", shown(&drm))),

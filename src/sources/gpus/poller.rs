@@ -23,7 +23,7 @@ impl Poller {
         let source = vendor.source();
         let (gpus, absence) = loop {
             match vendor.discover() {
-                Ok(gpus) if gpus.is_empty() => break (gpus, Some("no card".into())),
+                Ok(gpus) if gpus.is_empty() => break (gpus, Some("no GPU".into())),
                 Ok(gpus) => break (gpus, None),
                 Err(NoGpus::Absent(why)) => break (Vec::new(), Some(why)),
                 Err(NoGpus::Failed(fault)) => self.update(|driver| {
@@ -36,7 +36,7 @@ impl Poller {
         match &absence {
             _ if !self.log => {}
             Some(why) => tracing::info!("{source}: no device readings: {why}"),
-            None => tracing::info!("{source}: cards to poll: {}", gpus.len()),
+            None => tracing::info!("{source}: GPUs to poll: {}", gpus.len()),
         }
 
         let name = |index| format!("{source}/{index}");

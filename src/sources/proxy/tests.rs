@@ -323,7 +323,7 @@ fn incidents_after(then: impl Fn(&Rig, u64) -> Vec<(Measurement, u64)>) -> Vec<K
             request.end(End::Replied, rig.at(end));
         }
         if now % 10_000 == 5000 {
-            store.judge(rig.meter.wall_time(rig.at(now + 5000)));
+            store.tick(rig.meter.wall_time(rig.at(now + 5000)));
         }
     }
     let incidents = store.judging.incidents().incidents;

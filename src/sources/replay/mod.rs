@@ -94,6 +94,7 @@ fn at_zero(event: &Event) -> Option<Event> {
         Event::Ops(key, totals) => {
             let mut zero = OpTotals::default();
             zero.self_time = totals.self_time.and(Some(Duration::ZERO));
+            zero.full_name.clone_from(&totals.full_name);
             zero.errors = totals.errors.and(Some(0));
             for (route, _) in totals.transfers() {
                 zero.add_transfers(*route, &Transfers::default());
@@ -177,7 +178,7 @@ pub(crate) struct ReplaySource {
     /// Empty after the first poll.
     initial_events: Vec<Event>,
     started: Instant,
-    /// The start time of every series.
+    /// When it started by the wall clock.
     since: SystemTime,
     played: Duration,
 }
@@ -189,8 +190,12 @@ impl ReplaySource {
             .loops
             .iter()
             .flat_map(|recording| recording.between(played, elapsed));
-        let events = mem::take(&mut self.initial_events).into_iter().chain(due);
-        store.record(&self.identity, events, self.since);
+        store.record(
+            &self.identity,
+            mem::take(&mut self.initial_events),
+            self.since,
+        );
+        store.record(&self.identity, due, self.since + elapsed);
     }
 }
 

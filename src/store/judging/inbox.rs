@@ -8,21 +8,30 @@ use inferometer_model::{Event, TimedRequest, TimedStep};
 /// With many services, a judge's tables are out of the CPU's caches each time that a batch comes.
 /// So steps wait until there are this many, or until they are needed.
 const MOST_WAITING: usize = 256;
+/// Room for a second of steps saves growing the list several times.
+const USUAL_BATCH: usize = 64;
 
 #[derive(Default)]
 pub(in crate::store) struct Timed {
-    steps: Vec<TimedStep>,
+    pub(in crate::store) steps: Vec<TimedStep>,
     requests: Vec<TimedRequest>,
 }
 
 impl Timed {
+    /// Keeps `event` if it is a single step or request, and returns whether it is.
     #[inline]
-    pub(in crate::store) fn offer(&mut self, event: &Event) {
+    pub(in crate::store) fn take(&mut self, event: &Event) -> bool {
         match event {
-            Event::Step(step) => self.steps.push(*step),
+            Event::Step(step) => {
+                if self.steps.is_empty() {
+                    self.steps.reserve(USUAL_BATCH);
+                }
+                self.steps.push(*step);
+            }
             Event::Request(request) => self.requests.push(*request),
-            _ => {}
+            _ => return false,
         }
+        true
     }
 
     pub(in crate::store) fn len(&self) -> usize {

@@ -8,10 +8,11 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use inferometer_analysis::judge::{Incident, Incidents, Judges, Setup, TICK};
+use foldhash::HashMap;
+use inferometer_analysis::judge::{Incident, Incidents, Judged, Judges, Setup, TICK};
 use inferometer_model::window::{Checkpoint, Window};
 use inferometer_model::{Gauge, Identity, Service, Snapshot, printable};
 use parking_lot::Mutex;
@@ -102,32 +103,36 @@ impl Judging {
         }
     }
 
-    /// Judges what the services have done since the last call. `is_there` says whether a service
-    /// exists now, since one may have begun after the snapshot.
-    pub(super) fn tick(&self, snapshot: Snapshot, is_there: impl Fn(&Identity) -> bool) {
-        let Snapshot {
-            services,
-            readings,
-            taken: now,
-            ..
-        } = snapshot;
-        let ticker = &mut *self.ticker.lock();
-        ticker.gpus.update(&readings);
+    /// Judges what the services have done since the last call, and returns that in their order.
+    /// `is_there` says whether a service exists now, since one may have begun after the snapshot.
+    pub(super) fn tick(
+        &self,
+        snapshot: &Snapshot,
+        is_there: impl Fn(&Identity) -> bool,
+    ) -> Vec<Option<Judged>> {
+        let (ticker, now) = (&mut *self.ticker.lock(), snapshot.taken);
+        ticker.gpus.update(&snapshot.readings);
         let mut earlier = std::mem::take(&mut ticker.checkpoints);
-        for service in services {
+        ticker.checkpoints.reserve(earlier.len());
+        let judge = |service: &Service| {
             // A service that only holds requests has nothing to learn from, but it can stall.
             let holds_requests = service.totals.gauges.get(&Gauge::InFlight).is_some();
-            if holds_requests || self.live.lock().inboxes.contains_key(&service.identity) {
-                let known = earlier.remove(&service.identity);
-                let known = known.filter(|(since, ..)| *since == service.since);
-                let (start, gpus) = known.map(|(_, at, gpus)| (at, gpus)).unzip();
-                let start = start.unwrap_or_else(|| Checkpoint::of_sums(&Default::default()));
-                let mut gpus = gpus.unwrap_or_default();
-                self.advance(ticker, &service, &start, &mut gpus, now);
-                let checkpoint = (service.since, Checkpoint::of_sums(&service.totals), gpus);
-                ticker.checkpoints.insert(service.identity, checkpoint);
+            if !holds_requests && !self.live.lock().inboxes.contains_key(&service.identity) {
+                return None;
             }
-        }
+            let known = earlier.remove(&service.identity);
+            let known = known.filter(|(since, ..)| *since == service.since);
+            let (start, gpus) = known.map(|(_, at, gpus)| (at, gpus)).unzip();
+            let start = start.unwrap_or_else(|| Checkpoint::of_sums(&Default::default()));
+            let mut gpus = gpus.unwrap_or_default();
+            let judged = self.advance(ticker, service, &start, &mut gpus, now);
+            let checkpoint = (service.since, Checkpoint::of_sums(&service.totals), gpus);
+            ticker
+                .checkpoints
+                .insert(service.identity.clone(), checkpoint);
+            judged
+        };
+        let judged = snapshot.services.iter().map(judge).collect();
 
         let mut live = self.live.lock();
         let Live {
@@ -142,6 +147,7 @@ impl Judging {
         }
         drop(live);
         self.store(ticker, unix_seconds(now), false);
+        judged
     }
 
     /// Stores everything that has changed, before the exporter ends.
@@ -154,6 +160,11 @@ impl Judging {
         let all = live.ended.iter().chain(live.judges.open_incidents());
         let notes = live.judges.iter().filter_map(|(_, judge)| judge.note());
         Incidents::new(all.cloned().collect(), notes.collect())
+    }
+
+    /// Sources wait meanwhile, so `read` must be quick.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Judges) -> T) -> T {
+        read(&self.live.lock().judges)
     }
 
     /// Gives each of `services` the series of its judge.
@@ -175,10 +186,11 @@ impl Judging {
         start: &Checkpoint,
         gpus: &mut SampledGpus,
         now: SystemTime,
-    ) {
+    ) -> Option<Judged> {
         let elapsed = Duration::from_secs_f64(TICK);
-        let mut window = Window::since(start, &service.totals, Some(elapsed));
-        let hardware = ticker.gpus.describe(&service.totals, &mut window, gpus);
+        let totals = service.totals.with_gpus_apart();
+        let mut window = Window::since(start, &totals, Some(elapsed));
+        let hardware = ticker.gpus.describe(&totals, &mut window, gpus);
         let identity = &service.identity;
         let mut live = self.live.lock();
         let Live {
@@ -191,10 +203,11 @@ impl Judging {
         inbox.deliver(judges.get_or_new(identity), now);
         inbox.load_classes.advance(TICK);
         let now = unix_seconds(now);
-        while let Err(setup) = live
-            .judges
-            .advance(identity, now, &window, hardware.as_ref())
-        {
+        loop {
+            let setup = match (live.judges).advance(identity, now, &window, hardware.as_ref()) {
+                Ok(judged) => return judged,
+                Err(setup) => setup,
+            };
             let recall = || ticker.state.as_ref()?.baseline(&setup);
             let stored = parking_lot::MutexGuard::unlocked(&mut live, recall);
             live.judges.remember(setup, stored.unwrap_or_default());
@@ -251,6 +264,6 @@ impl Live {
     }
 }
 
-fn unix_seconds(time: SystemTime) -> f64 {
+pub(crate) fn unix_seconds(time: SystemTime) -> f64 {
     (time.duration_since(UNIX_EPOCH).unwrap_or_default()).as_secs_f64()
 }

@@ -21,6 +21,8 @@ struct Node {
     throttled: [bool; 2],
     /// The milliseconds that `gemm` takes on each GPU. The faster one waits in a collective.
     gemm: [f64; 2],
+    /// Whether both GPUs call themselves GPU 0, as in two containers.
+    shares_index: bool,
     random: fastrand::Rng,
 }
 
@@ -37,6 +39,7 @@ impl Node {
             model: "H100",
             throttled: [false; 2],
             gemm: [8.0; 2],
+            shares_index: false,
             random: fastrand::Rng::with_seed(1),
         }
     }
@@ -71,7 +74,8 @@ impl Node {
                 ("attention", 10.0),
                 ("ncclDevKernel_AllReduce", waiting),
             ] {
-                let mut key = OpKey::new(name, EventType::Kernel, Gpu::Index(gpu));
+                let index = Gpu::Index(if self.shares_index { 0 } else { gpu });
+                let mut key = OpKey::new(name, EventType::Kernel, index);
                 (key.clock, key.phase) = (Clock::Device, Phase::Decode);
                 key.device.uuid = Some(format!("GPU-{gpu}").into());
                 events.push(Event::Op(key, Call::new(time(millis))));
@@ -142,7 +146,7 @@ impl Node {
         }
         self.store
             .judging
-            .tick(snapshot, |identity| *identity == self.identity);
+            .tick(&snapshot, |identity| *identity == self.identity);
     }
 
     fn stop(self) {
@@ -467,4 +471,15 @@ fn ticks_without_kernels_are_no_change_of_hardware() {
     let classes = node.series(&catalogue::LOAD_CLASS_STEPS);
     assert!(classes[0].0.ends_with("2x H100"), "{classes:?}");
     assert_eq!(node.steps_seen() - before, 21.0 * 40.0 - 1.0);
+}
+
+#[test]
+fn of_two_gpus_with_one_index_the_slow_one_is_named_by_its_uuid() {
+    let mut node = Node::new(None, "1");
+    node.shares_index = true;
+    node.run(600);
+    node.gemm[1] = 12.0;
+    node.run(180);
+    let verdict = &node.store.judging.incidents().incidents[0].verdict;
+    assert!(verdict.contains("GPU 00000001…"), "{verdict}");
 }

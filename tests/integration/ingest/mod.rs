@@ -5,5 +5,5 @@ mod grpc;
 mod limits;
 mod refusals;
 mod repeats;
-mod sender;
+pub mod sender;
 mod spans;

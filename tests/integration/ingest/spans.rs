@@ -302,3 +302,23 @@ fn a_stalled_scraper_does_not_hold_up_spans() {
     assert!(resumed.len() > 6 << 20, "{} bytes", resumed.len());
     assert_eq!(scraper::value(&resumed, CALLS), Some(1.0));
 }
+
+#[test]
+fn a_callers_view_of_a_request_is_labelled_and_an_engines_is_not() {
+    use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
+
+    let serve = Serve::start(&[], &[]);
+    for (service, kind) in [("gateway", SpanKind::Client), ("engine", SpanKind::Server)] {
+        let mut call = span("chat", &[("gen_ai.operation.name", text("chat"))]);
+        call.kind = kind as i32;
+        export(&serve, &request(service, vec![call]));
+    }
+    let page = Page::of(&serve);
+    let requests = |labels| page.sum("gen_ai_server_request_duration_seconds_count", labels);
+    assert_eq!(requests(""), Some(2.0));
+    assert_eq!(requests("inferometer_role=client"), Some(1.0));
+    assert_eq!(
+        requests("inferometer_role=client service_name=gateway"),
+        Some(1.0)
+    );
+}

@@ -10,6 +10,7 @@ use inferometer_model::{Identity, Name, Phase};
 use serde::{Deserialize, Serialize};
 
 use super::conditions::Conditions;
+use super::judged::Batches;
 use super::load::Usual;
 use super::noise::{Level, Limits, Noise};
 use super::ops::OpCosts;
@@ -56,12 +57,17 @@ pub struct Setup {
 
 impl Setup {
     pub(super) fn of(identity: &Identity, hardware: Option<Name>, basis: Basis) -> Self {
-        let lasting = [Identity::SERVICE, Identity::MODEL, Identity::NAMESPACE];
         Self {
-            labels: identity.clone().only(|key| lasting.contains(&key)),
+            labels: Self::lasting_labels(identity),
             hardware,
             basis,
         }
+    }
+
+    /// The labels that a service's next pod or version will have too.
+    pub fn lasting_labels(identity: &Identity) -> Identity {
+        let lasting = [Identity::SERVICE, Identity::MODEL, Identity::NAMESPACE];
+        identity.clone().only(|key| lasting.contains(&key))
     }
 }
 
@@ -118,6 +124,8 @@ pub(super) struct Period {
     pub(super) paused_steps: f64,
     pub(super) speeds: [Speed; Phase::ALL.len()],
     pub(super) traffic: Traffic,
+    /// Only a single tick has these.
+    pub(super) batches: Batches,
     pub(super) ops: OpCosts,
     pub(super) conditions: Conditions,
     /// The speed of each of its slices, from which noise is measured.
@@ -195,6 +203,14 @@ impl Learner {
 
     pub(super) fn is_ready(&self) -> bool {
         self.baseline.ticks >= LEARNING_TICKS && self.baseline.noise.is_measured()
+    }
+
+    pub(super) fn progress(&self) -> f64 {
+        let ticks = self
+            .baseline
+            .ticks
+            .min(LEARNING_TICKS - u32::from(!self.is_ready()));
+        f64::from(ticks) / f64::from(LEARNING_TICKS)
     }
 
     pub(super) fn longest_step(&self) -> f64 {

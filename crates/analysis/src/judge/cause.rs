@@ -100,6 +100,7 @@ pub(super) fn explain(
     incident.op = reasons.iter().find_map(|of| of.op.clone());
     incident.gpu = reasons.iter().find_map(|of| of.gpu);
     incident.ops = listed(&shares, expected, lost);
+    incident.expected_seconds = Some(expected);
     incident.keep_windows(&baseline.usual, &slow.traffic, slow.end);
 }
 

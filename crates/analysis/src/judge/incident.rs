@@ -7,6 +7,7 @@ use inferometer_model::{Clock, EventType, Gpu, Identity, Name};
 use serde::{Deserialize, Serialize};
 
 use super::load::Usual;
+use crate::breakdown::Layer;
 use crate::latency::{Traffic, Waterfall};
 
 /// The version of the JSON. Fields may be added within a version, and none changes its meaning.
@@ -115,6 +116,9 @@ pub struct Incident {
     /// The ops that changed most at equal load.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ops: Vec<OpChange>,
+    /// What a step should have taken, where steps are slower.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_seconds: Option<f64>,
 }
 
 /// The two times that an incident's explanation compares.
@@ -162,6 +166,7 @@ impl Incident {
             token_latency: None,
             time_to_first_token: None,
             ops: Vec::new(),
+            expected_seconds: None,
         }
     }
 
@@ -171,6 +176,20 @@ impl Incident {
             end: Some(end.max(self.start)),
             ..self
         }
+    }
+
+    /// Each op's share of the time that steps lost, largest first. They are all of one view: that
+    /// of the op which the verdict names, or else of the op that changed most.
+    pub fn shares_of_ops(&self) -> Vec<(&Name, f64)> {
+        let view = |op: &OpChange| (Layer::of(op.event_type), op.clock);
+        let named = (self.ops.iter()).find(|op| Some(&op.op) == self.op.as_ref());
+        let lost = self.change.zip(self.expected_seconds).map(|(a, b)| a * b);
+        let (Some(first), Some(lost @ f64::MIN_POSITIVE..)) = (named.or(self.ops.first()), lost)
+        else {
+            return Vec::new();
+        };
+        let alike = self.ops.iter().filter(|op| view(op) == view(first));
+        alike.map(|op| (&op.op, op.change_seconds / lost)).collect()
     }
 
     pub(super) fn accept(&mut self) {

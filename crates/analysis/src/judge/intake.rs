@@ -1,13 +1,14 @@
 //! Gathers the steps or requests of one tick, and compares them with the baseline when it ends.
 
-use std::mem;
+use std::{mem, ops::RangeInclusive};
 
-use inferometer_model::costs::{Costs, LoadClass, StepGroup, TERMS, Term};
+use inferometer_model::costs::{Costs, LoadClass, Run, StepGroup, TERMS, Term};
 use inferometer_model::window::Window;
 use inferometer_model::{StepShape, TimedRequest};
 
 use super::baseline::{Basis, Learner, Period};
 use super::conditions::Conditions;
+use super::judged::Batches;
 use super::ops::OpCosts;
 use super::sampled::SampledSteps;
 use super::{TICK, requests::Timeline};
@@ -17,12 +18,16 @@ use crate::latency::Traffic;
 /// What a step takes beyond this many times its class's mean is a pause. Pauses are judged, but kept
 /// out of the costs, where one of them would make its class look slow for good.
 const PAUSE: f64 = 2.0;
+/// A run ends at a step whose time differs by this factor, so that its class's mean stays current.
+const ALIKE: f64 = 1.25;
 /// A service is judged by its requests once this many ticks have had requests and no steps.
 const TICKS_WITHOUT_STEPS: u32 = 6;
 
 #[derive(Default)]
 pub(super) struct Intake {
     costs: Costs,
+    /// The latest steps, which are not yet in `costs`, and the seconds that a further one may take.
+    run: Option<(Run, RangeInclusive<f64>)>,
     paused_seconds: f64,
     paused_steps: f64,
     /// The classes whose first step has been left out, sorted. It often compiles a kernel.
@@ -47,11 +52,27 @@ impl Intake {
     #[inline]
     pub(super) fn add_step(&mut self, shape: &StepShape, seconds: f64, learnt: &Costs) {
         self.has_steps = true;
+        let extend = |(run, usual): &mut (Run, RangeInclusive<f64>)| {
+            usual.contains(&seconds) && run.extend(shape, seconds)
+        };
+        if self.run.as_mut().is_some_and(extend) {
+            return;
+        }
+        self.end_run();
         let step = StepGroup::of(shape, seconds);
-        match self.costs.get(step.class) {
-            Some(alike) if seconds <= PAUSE * alike.seconds => self.costs.add(&step),
+        match self.costs.get(step.class).map(|of| PAUSE * of.seconds) {
+            Some(pause) if seconds <= pause => {
+                let usual = seconds / ALIKE..=pause.min(seconds * ALIKE);
+                self.run = Some((Run::new(shape, step), usual));
+            }
             _ => self.add_first_or_long(step, learnt),
         }
+    }
+
+    #[inline]
+    fn end_run(&mut self) {
+        (self.run.iter()).for_each(|(run, _)| self.costs.add_run(run));
+        self.run = None;
     }
 
     fn add_first_or_long(&mut self, mut step: StepGroup, learnt: &Costs) {
@@ -126,6 +147,7 @@ impl Intake {
         window: &Window,
         learner: &Learner,
     ) -> Option<Period> {
+        self.end_run();
         let has_requests = mem::take(&mut self.has_requests);
         let stands_for = self.sampled.finish_tick();
         if mem::take(&mut self.has_steps) {
@@ -143,7 +165,7 @@ impl Intake {
             start: start.clamp(now - 2.0 * TICK, now) - delay,
             end: now - delay,
             ticks: 1,
-            costs: mem::take(&mut self.costs),
+            costs: self.costs.take(),
             paused_seconds: mem::take(&mut self.paused_seconds),
             paused_steps: mem::take(&mut self.paused_steps),
             ..Period::default()
@@ -160,6 +182,7 @@ impl Intake {
             group.steps *= stands_for;
             groups.push((group, expected.map(|expected| expected.seconds)));
         }
+        tick.batches = Batches::of(&groups);
         tick.traffic = Traffic::of_steps(&groups, model);
         tick.traffic.add_requests(window);
 

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use indexmap::IndexMap;
 use inferometer_model::window::Window;
 use inferometer_model::{Identity, Name};
 
-use super::{Baseline, Incident, Judge, Setup};
+use super::{Baseline, Incident, Judge, Judged, Setup};
 
 /// The most setups whose baselines are kept after their services have gone.
 const MAX_RETIRED: usize = 32;
 
 #[derive(Default)]
 pub struct Judges {
-    judges: BTreeMap<Identity, Box<Judge>>,
+    judges: IndexMap<Identity, Box<Judge>, foldhash::fast::RandomState>,
     /// Oldest first.
     retired: VecDeque<(Setup, Baseline)>,
     ended: Vec<Incident>,
@@ -24,18 +25,18 @@ impl Judges {
     }
 
     pub fn get_or_new(&mut self, identity: &Identity) -> &mut Judge {
-        if !self.judges.contains_key(identity) {
-            let judge = Judge::new(identity.clone());
-            self.judges.insert(identity.clone(), Box::new(judge));
-        }
-        self.judges.get_mut(identity).expect("it was just made")
+        let at = self.judges.get_index_of(identity).unwrap_or_else(|| {
+            let judge = Box::new(Judge::new(identity.clone()));
+            self.judges.insert_full(identity.clone(), judge).0
+        });
+        &mut self.judges[at]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Identity, &Judge)> {
         (self.judges.iter()).map(|(identity, judge)| (identity, &**judge))
     }
 
-    /// Ends a service's tick. `hardware` names the GPUs that it used.
+    /// Ends a service's tick, and returns what was judged in it. `hardware` names the GPUs that it used.
     ///
     /// # Errors
     /// With the service's setup, if no baseline of that is known here. Nothing has happened then:
@@ -46,7 +47,7 @@ impl Judges {
         now: f64,
         window: &Window,
         hardware: Option<&Name>,
-    ) -> Result<(), Setup> {
+    ) -> Result<Option<Judged>, Setup> {
         let mut judge = self.get_or_new(identity);
         if let Some(setup) = judge.new_setup(hardware) {
             let Some(baseline) = self.best_baseline(&setup).cloned() else {
@@ -58,10 +59,10 @@ impl Judges {
             }
             judge = self.get_or_new(identity);
         }
-        judge.advance(now, window);
+        let judged = judge.advance(now, window);
         let ended = std::mem::take(&mut judge.ended);
         self.ended.extend(ended);
-        Ok(())
+        Ok(judged)
     }
 
     /// Removes the judges of the services that have gone, and ends their incidents.
@@ -94,6 +95,15 @@ impl Judges {
             *so_far = Baseline::better(so_far, baseline);
         }
         best
+    }
+
+    /// What a service is judged by or, if it has gone, what a successor would be.
+    pub fn baseline_of(&self, identity: &Identity) -> Option<&Baseline> {
+        let own = self.get(identity).and_then(Judge::baseline);
+        let labels = Setup::lasting_labels(identity);
+        let alike = self.all_baselines().filter(|(of, _)| of.labels == labels);
+        let best = || alike.map(|(_, baseline)| baseline).reduce(Baseline::better);
+        own.map(|(_, baseline)| baseline).or_else(best)
     }
 
     fn best_baseline(&self, setup: &Setup) -> Option<&Baseline> {

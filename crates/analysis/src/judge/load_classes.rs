@@ -25,10 +25,11 @@ pub struct LoadClasses {
     is_full: bool,
 }
 
-/// The load class, and the most blocks of context.
-type Key = (LoadClass, u32);
+/// A load class and its most blocks of context, as one number that sorts as they do.
+type Key = u64;
 
 struct Class {
+    load: LoadClass,
     since: SystemTime,
     steps: u64,
     seconds: f64,
@@ -45,9 +46,10 @@ impl LoadClasses {
             return;
         }
         let blocks = (shape.decode_context.max(shape.prefill_context)).div_ceil(CONTEXT_BLOCK);
-        let key = (class, bounds(blocks.max(1), CONTEXTS_PER_DOUBLING).1);
+        let blocks = bounds(blocks.max(1), CONTEXTS_PER_DOUBLING).1;
+        let key = Key::from(class.key()) << u32::BITS | Key::from(blocks);
         if self.keys.get(self.last) != Some(&key) {
-            match self.find_or_add(key, now) {
+            match self.find_or_add(key, class, now) {
                 Some(at) => self.last = at,
                 None => return,
             }
@@ -58,7 +60,7 @@ impl LoadClasses {
         class.idle_seconds = 0.0;
     }
 
-    fn find_or_add(&mut self, key: Key, now: SystemTime) -> Option<usize> {
+    fn find_or_add(&mut self, key: Key, load: LoadClass, now: SystemTime) -> Option<usize> {
         let at = match self.keys.binary_search(&key) {
             Ok(at) => return Some(at),
             Err(at) => at,
@@ -69,6 +71,7 @@ impl LoadClasses {
         }
         self.classes.reserve_exact(1);
         let new = Class {
+            load,
             since: now,
             steps: 0,
             seconds: 0.0,
@@ -93,7 +96,8 @@ impl LoadClasses {
     }
 
     pub fn readings(&self, hardware: Option<&Name>) -> impl Iterator<Item = Reading> {
-        (self.keys.iter().zip(&self.classes)).flat_map(move |(&(load, blocks), class)| {
+        (self.keys.iter().zip(&self.classes)).flat_map(move |(&key, class)| {
+            let (load, blocks) = (class.load, key as u32);
             let (fewest, _) = bounds(blocks, CONTEXTS_PER_DOUBLING);
             let block = u64::from(CONTEXT_BLOCK);
             let least = u64::from(fewest - 1) * block + u64::from(fewest > 1);

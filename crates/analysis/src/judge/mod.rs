@@ -10,6 +10,7 @@ mod cause;
 mod conditions;
 mod incident;
 mod intake;
+mod judged;
 mod judges;
 mod load;
 pub mod load_classes;
@@ -32,6 +33,7 @@ pub use baseline::{Baseline, Basis, Setup};
 use baseline::{Learner, Period};
 pub use incident::{FORMAT_VERSION, Incident, Incidents, Kind, OpChange, Signal};
 use intake::Intake;
+pub use judged::{BatchCost, ExpectedOps, Judged};
 pub use judges::Judges;
 use load::LoadDetector;
 pub use print::InFull;
@@ -133,6 +135,11 @@ impl Judge {
         self.learner.is_ready().then_some(threshold)
     }
 
+    /// The share of the first learning that is done, which is 1 once it judges.
+    pub fn progress(&self) -> f64 {
+        self.learner.progress()
+    }
+
     pub fn open_incidents(&self) -> impl Iterator<Item = &Incident> {
         (self.stalls.incident().into_iter())
             .chain(&self.slower)
@@ -164,7 +171,7 @@ impl Judge {
         Some((self.setup.replace(setup)?, before.into_baseline()))
     }
 
-    fn advance(&mut self, now: f64, window: &Window) {
+    fn advance(&mut self, now: f64, window: &Window) -> Option<Judged> {
         let has_steps = self.intake.has_steps();
         let longest_step = || self.learner.longest_step();
         let stall = (self.stalls).advance(&self.identity, now, window, has_steps, longest_step);
@@ -175,9 +182,10 @@ impl Judge {
             if now - self.last_traffic > IDLE {
                 self.end_incidents();
             }
-            return;
+            return None;
         };
         self.last_traffic = now;
+        let is_ready = self.learner.is_ready();
         self.count(&tick);
 
         self.judge_speed(&tick, now);
@@ -185,6 +193,7 @@ impl Judge {
         let usual = &mut self.learner.baseline_mut().usual;
         let load = (self.loads).advance(&self.identity, &tick, now, usual, is_slower);
         self.ended.extend(load);
+        is_ready.then(|| tick.into())
     }
 
     fn count(&mut self, tick: &Period) {

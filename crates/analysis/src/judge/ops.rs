@@ -74,6 +74,19 @@ struct PartSums {
     with_inputs: Inputs,
 }
 
+/// One part's seconds in a step of one phase.
+pub(super) struct Compared<'a> {
+    pub(super) phase: Phase,
+    pub(super) view: View,
+    pub(super) part: &'a Part,
+    observed: f64,
+    pub(super) expected: f64,
+    variance: f64,
+    /// What the whole step should have taken, and how much longer it took.
+    step: f64,
+    lost: f64,
+}
+
 /// One part's role in a slowdown.
 #[derive(Clone, Debug)]
 pub(super) struct Share {
@@ -156,10 +169,14 @@ impl OpCosts {
         most.max_by(|a, b| a.steps.total_cmp(&b.steps))?.slowest_gpu
     }
 
-    /// Each part's share in a slowdown, where `ratio` tells how much longer a phase's steps take.
-    /// Each phase counts by how clearly it shows that share.
-    pub(super) fn shares(&self, usual: &Self, ratio: impl Fn(Phase) -> Option<f64>) -> Vec<Share> {
-        let mut sums = BTreeMap::<(View, &Part), [f64; 3]>::new();
+    /// Sets each part against what it should have taken, where `ratio` tells how much longer a
+    /// phase's steps take.
+    pub(super) fn compare<'a>(
+        &'a self,
+        usual: &'a Self,
+        ratio: impl Fn(Phase) -> Option<f64>,
+    ) -> Vec<Compared<'a>> {
+        let mut all = Vec::new();
         for fit in &self.0 {
             let learnt = usual
                 .0
@@ -176,14 +193,30 @@ impl OpCosts {
             };
             let gone = learnt.parts.iter().filter(|of| fit.get(&of.part).is_none());
             for part in fit.parts.iter().chain(gone).map(|of| &of.part) {
-                let observed = fit.get(part).map_or(0.0, |of| of.seconds / fit.steps);
                 let (expected, variance) = learnt.get(part).map_or((0.0, 0.0), &predict);
-                let variance = variance + (LEAST_ERROR * inputs[0]).powi(2);
-                let [weights, of_slowdown, of_step] = sums.entry((fit.view, part)).or_default();
-                *weights += lost * lost / variance;
-                *of_slowdown += lost * (observed - expected) / variance;
-                *of_step += lost * lost / variance * expected / inputs[0];
+                all.push(Compared {
+                    phase: fit.phase,
+                    view: fit.view,
+                    part,
+                    observed: fit.get(part).map_or(0.0, |of| of.seconds / fit.steps),
+                    expected,
+                    variance: variance + (LEAST_ERROR * inputs[0]).powi(2),
+                    step: inputs[0],
+                    lost,
+                });
             }
+        }
+        all
+    }
+
+    /// Each part's share in a slowdown. Each phase counts by how clearly it shows that share.
+    pub(super) fn shares(&self, usual: &Self, ratio: impl Fn(Phase) -> Option<f64>) -> Vec<Share> {
+        let mut sums = BTreeMap::<(View, &Part), [f64; 3]>::new();
+        for of in self.compare(usual, ratio) {
+            let [weights, of_slowdown, of_step] = sums.entry((of.view, of.part)).or_default();
+            *weights += of.lost * of.lost / of.variance;
+            *of_slowdown += of.lost * (of.observed - of.expected) / of.variance;
+            *of_step += of.lost * of.lost / of.variance * of.expected / of.step;
         }
         let share =
             |((view, part), [weights, of_slowdown, of_step]): ((_, &Part), [f64; 3])| Share {

@@ -68,7 +68,7 @@ impl Factor {
         }
     }
 
-    pub(super) fn measure(self, value: f64) -> String {
+    pub fn measure(self, value: f64) -> String {
         match self {
             Self::CacheMisses => format!("{:.0}%", value * 100.0),
             Self::OutsideSteps | Self::Queue => seconds(value.max(0.0)),

@@ -163,6 +163,23 @@ impl Traffic {
         quotient(self.judged_waits, self.waits)
     }
 
+    /// The mean gap between tokens or, where clients' gaps are not known, a token's wait for steps.
+    pub fn token_latency(&self) -> Option<f64> {
+        match self.gap_seconds > 0.0 {
+            true => Some(self.gap_seconds / self.gaps),
+            false => (self.tokens > 0.0).then(|| self.observed / self.tokens),
+        }
+    }
+
+    /// The share of that latency which would be left at the usual speed, if enough was judged.
+    pub fn expected_share(&self) -> Option<f64> {
+        let is_known = self.tokens > 0.0 && self.judged_share() > REPRESENTATIVE;
+        let latency = self
+            .token_latency()
+            .filter(|&latency| is_known && latency > 0.0)?;
+        Some(1.0 - (self.observed - self.expected) / self.tokens / latency)
+    }
+
     /// The share of prompt tokens that the prefix cache had, if it was asked.
     pub(super) fn hit_rate(&self) -> Option<f64> {
         (self.cache_queried > 0.0).then(|| self.cache_hit / self.cache_queried)

@@ -191,6 +191,7 @@ impl StageRow {
 }
 
 fn ops(totals: &Totals, in_steps: Option<&Totals>, window: &Window) -> Vec<OpRow> {
+    let full_names = totals.full_names();
     let row = |(key, op): (&OpKey, &OpTotals)| {
         let within = match in_steps {
             Some(in_steps) => in_steps.ops.get(key),
@@ -208,7 +209,7 @@ fn ops(totals: &Totals, in_steps: Option<&Totals>, window: &Window) -> Vec<OpRow
             errors: op.errors,
             launch: op.launch,
             launches: Vec::new(),
-            full_names: Vec::new(),
+            full_names: Vec::from_iter(full_names.get(&key.name).map(|&name| name.into())),
             launched_by: Vec::new(),
         };
         row.seconds_per_step = within.and_then(|(calls, steps)| {

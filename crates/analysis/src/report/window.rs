@@ -6,7 +6,7 @@ use inferometer_model::window::{
     CpuDelays, Durations, Gaps, GpuTime, KernelSample, Op, OpId, Quantiles, Requests, Steps, Unit,
     Window,
 };
-use inferometer_model::{Clock, Device, Gpu, Phase};
+use inferometer_model::{Clock, Device, Gpu, Phase, SharedIndices};
 
 use super::{GpuRow, MeanShape, OpLabels, OpRow, Report, Scheduler, StepRow, Summary};
 use crate::breakdown::gpus::{Pod, steps_on_device};
@@ -64,6 +64,30 @@ impl Report {
             window.notes.extend(note_on_concurrent_steps(self));
         }
         window
+    }
+
+    /// Names the GPUs that share an index by their UUIDs, if both reports have the same ones. GPUs of
+    /// different runs can be compared only by their index, as a mean.
+    #[doc(hidden)]
+    pub fn tell_gpus_apart(&mut self, other: &mut Self) {
+        let shared = |of: &Self| SharedIndices::among(of.ops.iter().map(|row| &row.labels.device));
+        let Some(shared) = shared(self).filter(|own| Some(own) == shared(other).as_ref()) else {
+            return;
+        };
+        for report in [self, other] {
+            let own_steps = (report.steps.iter_mut())
+                .flat_map(|row| row.gpus.iter_mut().chain(&mut row.sampled_on_gpus));
+            (report.ops.iter_mut().map(|row| &mut row.labels.device))
+                .chain(
+                    report
+                        .transfers
+                        .iter_mut()
+                        .map(|row| &mut row.labels.device),
+                )
+                .chain(report.gpus.iter_mut().map(|row| &mut row.device))
+                .chain(own_steps.map(|own| &mut own.device))
+                .for_each(|device| shared.rename(device));
+        }
     }
 
     pub(super) fn has_skipped_kernels(&self) -> bool {

@@ -1,4 +1,4 @@
-// A toy server that records through cgo, with a goroutine for each request. See docs/c.md.
+// A toy server that records through cgo, with a goroutine for each request. See docs/instrument.md.
 package main
 
 // #cgo LDFLAGS: -linferometer_capture

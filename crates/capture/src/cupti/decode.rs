@@ -1,11 +1,12 @@
 //! Copies what is needed out of CUPTI's records, under the names that trace files give.
 
 use std::ffi::{CStr, c_char};
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 use inferometer_model::{
-    Clock, DropReason, EventType, Gpu, Launch, Memory, Name, Route, cuda, kernel_name,
+    Clock, DropReason, EventType, Gpu, Launch, Memory, Name, Route, cuda, full_kernel_name,
+    kernel_name,
 };
 
 use super::record::{MemoryChange, Record, Work};
@@ -21,10 +22,13 @@ const NOT_READY: u32 = 600;
 /// The device of a graph whose first node runs on the host.
 const ON_HOST: u32 = i32::MAX as u32;
 
+/// A label, and the whole name if it is short for one.
+type Names = (Name, Option<Arc<str>>);
+
 #[derive(Default)]
 pub(super) struct Decoder {
     /// By their text, since an address may be used again after a module is unloaded.
-    names: HashMap<Box<[u8]>, Name>,
+    names: HashMap<Box<[u8]>, Names>,
     name_bytes: usize,
     graphs: HashMap<u32, Name>,
     /// `None` for a function whose calls are not reported.
@@ -47,7 +51,11 @@ impl Decoder {
             match read(record) {
                 kind::CONCURRENT_KERNEL => {
                     let kernel: sys::Kernel = read(record);
-                    kernel_work(self.kernel_name(kernel.name), &kernel)
+                    let (name, full_name) = self.kernel_names(kernel.name);
+                    Work {
+                        full_name,
+                        ..kernel_work(name, &kernel)
+                    }
                 }
                 kind::GRAPH_TRACE => self.graph(read(record)),
                 kind::MEMCPY => self.copy(read(record)),
@@ -83,27 +91,33 @@ impl Decoder {
 
     /// # Safety
     /// `name` is null or a C string.
-    unsafe fn kernel_name(&mut self, name: *const c_char) -> Name {
+    unsafe fn kernel_names(&mut self, name: *const c_char) -> Names {
         if name.is_null() {
-            return self.label("unnamed kernel");
+            return self.names(b"unnamed kernel");
         }
         // SAFETY: the caller vouches for it.
-        self.label(unsafe { CStr::from_ptr(name) }.to_bytes())
+        self.names(unsafe { CStr::from_ptr(name) }.to_bytes())
     }
 
-    fn label(&mut self, full: impl AsRef<[u8]>) -> Name {
-        let full = full.as_ref();
-        if let Some(name) = self.names.get(full) {
-            return name.clone();
+    fn label(&mut self, name: &str) -> Name {
+        self.names(name.as_bytes()).0
+    }
+
+    fn names(&mut self, symbol: &[u8]) -> Names {
+        if let Some(names) = self.names.get(symbol) {
+            return names.clone();
         }
         if self.name_bytes > MAX_NAME_BYTES {
             self.names.clear();
             self.name_bytes = 0;
         }
-        let name = kernel_name(&String::from_utf8_lossy(full));
-        self.name_bytes += full.len() + name.len();
-        self.names.insert(full.into(), name.clone());
-        name
+        let text = String::from_utf8_lossy(symbol);
+        let label = kernel_name(&text);
+        let full = full_kernel_name(&text, &label);
+        self.name_bytes += symbol.len() + label.len() + full.as_deref().map_or(0, str::len);
+        self.names
+            .insert(symbol.into(), (label.clone(), full.clone()));
+        (label, full)
     }
 
     fn graph(&mut self, graph: sys::Graph) -> Work {

@@ -1,6 +1,6 @@
 //! CUPTI's records, in a form that outlives their buffer. Times are in nanoseconds.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use inferometer_model::{Clock, DropReason, EventType, Gpu, Launch, Name, Phase, Route};
 
@@ -17,6 +17,8 @@ pub(super) enum Record {
 /// A kernel, graph, copy or memset, or on the host's clock a call into CUDA.
 pub(super) struct Work {
     pub name: Name,
+    /// The whole name of a kernel, if `name` is short for it.
+    pub full_name: Option<Arc<str>>,
     pub event_type: EventType,
     pub gpu: Gpu,
     pub clock: Clock,
@@ -35,6 +37,7 @@ impl Work {
     pub fn new(name: Name, event_type: EventType, gpu: Gpu, time: Range<u64>, call: u32) -> Self {
         Self {
             name,
+            full_name: None,
             event_type,
             gpu,
             clock: Clock::Device,

@@ -32,7 +32,7 @@ impl LoadClass {
 
     /// A small number that sorts as the class does: its phase, doubling and place in that.
     #[inline]
-    pub(super) fn key(self) -> u16 {
+    pub fn key(self) -> u16 {
         let doublings = (self.tokens / (2 * Self::PER_DOUBLING))
             .checked_ilog2()
             .map_or(0, |log| log + 1);

@@ -4,6 +4,7 @@
 #![allow(missing_docs, reason = "no part of the API, and many names say it all")]
 
 mod load;
+mod run;
 
 use std::array;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Phase, StepShape};
 pub use load::{LoadClass, TERMS, Term, Work, bounds};
+pub use run::Run;
 
 /// The terms of a step's work, followed by its seconds.
 const VALUES: usize = TERMS + 1;
@@ -42,7 +44,7 @@ impl StepGroup {
             periods: 1.0,
             work: Work::of(shape),
             seconds,
-            emitted: shape.decode_tokens.unwrap_or(shape.decode_sequences).into(),
+            emitted: shape.emitted().into(),
         }
     }
 
@@ -92,6 +94,16 @@ impl Costs {
         self.classes.is_empty()
     }
 
+    /// Takes these costs, and leaves empty ones that have room for as many classes.
+    pub fn take(&mut self) -> Self {
+        let next = Self {
+            classes: Vec::with_capacity(self.classes.len()),
+            keys: Vec::with_capacity(self.keys.len()),
+            scatter: Vec::with_capacity(self.scatter.len()),
+        };
+        std::mem::replace(self, next)
+    }
+
     pub fn groups(&self) -> &[StepGroup] {
         &self.classes
     }
@@ -118,6 +130,16 @@ impl Costs {
     #[inline]
     pub fn add(&mut self, group: &StepGroup) {
         self.absorb(group, 0.0);
+    }
+
+    /// The same for a run of steps.
+    #[inline]
+    pub fn add_run(&mut self, run: &Run) {
+        let mean = run.mean();
+        self.add(&mean);
+        if mean.steps > 1.0 {
+            run.add_scatter_to(scatter_mut(&mut self.scatter, mean.class.phase));
+        }
     }
 
     /// Adds those classes of a later period that `is_wanted` accepts.

@@ -3,7 +3,7 @@
 mod fingerprint;
 mod syntax;
 
-use std::fmt;
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
@@ -16,6 +16,9 @@ const HASH_LEN: usize = "~0123abcd".len();
 
 /// Longer names are cut without being parsed. Real ones reach about 5,000 bytes.
 const MAX_PARSED_LEN: usize = 64 * 1024;
+
+/// The most bytes of a whole name that are kept to be shown.
+const MAX_FULL_LEN: usize = 8 * 1024;
 
 /// Parts of the names of kernels that only run the functor they are given.
 const WRAPPERS: &[&str] = &["elementwise_kernel", "multi_tensor_apply_kernel"];
@@ -73,15 +76,7 @@ const COMMUNICATION: &[&str] = &[
 /// assert!(kernel_name("_ZN4vllm8rms_normIfEEvPT_").starts_with("vllm::rms_norm~"));
 /// ```
 pub fn kernel_name(full: &str) -> Name {
-    // AMD's tools name a kernel by its descriptor's symbol.
-    let full = full.trim();
-    let suffix = [".kd", " [clone .kd]", " (.kd)"]
-        .iter()
-        .find_map(|kd| full.strip_suffix(kd));
-    let full = suffix.unwrap_or(full);
-    let demangled = demangle(full);
-    let full = demangled.as_deref().unwrap_or(full);
-
+    let full = &*signature(full);
     if full.len() <= MAX_LEN && !full.contains('(') {
         return Name::new(full);
     }
@@ -95,6 +90,26 @@ pub fn kernel_name(full: &str) -> Name {
         None if full.len() <= MAX_LEN => Name::new(full),
         None => Name::shorten(full, MAX_LEN).into(),
     }
+}
+
+/// The demangled name that a kernel's `label` is short for, unless that is the whole of it.
+pub fn full_kernel_name(full: &str, label: &str) -> Option<Arc<str>> {
+    let full = signature(full);
+    (full != label).then(|| bounded_full_name(&full))
+}
+
+pub(crate) fn bounded_full_name(full: &str) -> Arc<str> {
+    full[..full.floor_char_boundary(MAX_FULL_LEN)].into()
+}
+
+fn signature(full: &str) -> Cow<'_, str> {
+    // AMD's tools name a kernel by its descriptor's symbol.
+    let full = full.trim();
+    let suffix = [".kd", " [clone .kd]", " (.kd)"]
+        .iter()
+        .find_map(|kd| full.strip_suffix(kd));
+    let full = suffix.unwrap_or(full);
+    demangle(full).map_or(full.into(), Cow::Owned)
 }
 
 /// Whether a kernel moves data between GPUs: NCCL, RCCL, NVSHMEM, DeepEP and the engines' own

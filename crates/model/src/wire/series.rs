@@ -6,6 +6,7 @@ use prost::Message;
 
 use super::timed::{Requests, Steps};
 use crate::histogram::saturating_nanos as nanos;
+use crate::kernel::bounded_full_name;
 use crate::{
     Counter, Device, Event, Gauge, Gpu, Histogram, HostCpu, Latency, Launch, Layout, Name, OpKey,
     OpTotals, Operation, Route, Transfers,
@@ -38,6 +39,8 @@ pub(super) struct Series {
     steps: Option<Steps>,
     #[prost(message, optional, tag = "11")]
     requests: Option<Requests>,
+    #[prost(string, optional, tag = "12")]
+    full_name: Option<String>,
 }
 
 #[derive(Message)]
@@ -170,6 +173,7 @@ impl Series {
             lacks_results: op.errors.is_none(),
             self_nanos: op.self_time.map(nanos),
             transfers: transfers.collect(),
+            full_name: op.full_name.as_deref().map(String::from),
             launch: op.launch.map(|launch| Geometry {
                 grid: launch.grid.into(),
                 block: launch.block.into(),
@@ -355,6 +359,7 @@ impl Series {
         op.durations = self.histogram(Layout::Op)?;
         op.errors = (!self.lacks_results).then_some(self.count);
         op.self_time = self.self_nanos.map(Duration::from_nanos);
+        op.full_name = self.full_name.as_deref().map(bounded_full_name);
         op.launch = self.launch.as_ref().and_then(|of| {
             Some(Launch {
                 grid: of.grid[..].try_into().ok()?,

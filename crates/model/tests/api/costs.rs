@@ -57,3 +57,38 @@ proptest! {
         prop_assert!(since.groups().len() == by_class.len() && (found - products).abs() < 1e-6);
     }
 }
+
+#[test]
+fn steps_that_are_added_in_runs_give_the_sums_of_single_ones() {
+    use inferometer_model::{Phase, TimedStep, Totals};
+
+    let steps = Vec::from_iter((0..500_u32).map(|at| {
+        let batch = 17 + at / 7 % 3;
+        let shape = StepShape::default().with_decode(batch, 1000 + 31 * at % 977);
+        let shape = shape.with_speculation(2 * batch, batch + at % 5);
+        TimedStep::new(
+            shape,
+            std::time::Duration::from_micros((9000 + at * 7919 % 500).into()),
+        )
+    }));
+    let (mut totals, mut single) = (Totals::default(), Costs::default());
+    totals.add_steps(&steps);
+    (steps.iter())
+        .for_each(|step| single.add(&StepGroup::of(&step.shape, step.duration.as_secs_f64())));
+
+    let numbers = |costs: &Costs| {
+        let means = |of: &StepGroup| [&of.work.0[..], &[of.steps, of.seconds, of.emitted]].concat();
+        let scatter = costs
+            .scatter(Phase::Decode)
+            .unwrap()
+            .as_flattened()
+            .iter()
+            .copied();
+        Vec::from_iter(costs.groups().iter().flat_map(means).chain(scatter))
+    };
+    let (in_runs, one_by_one) = (numbers(&totals.costs), numbers(&single));
+    assert_eq!(in_runs.len(), one_by_one.len());
+    for (a, b) in in_runs.into_iter().zip(one_by_one) {
+        assert!((a - b).abs() <= 1e-9 * b.abs(), "{a} is not {b}");
+    }
+}

@@ -13,6 +13,7 @@ use super::queue::{Events, Queue, Resolver, Work};
 use super::{Unavailable, exit};
 use crate::core::switch::Flag;
 use crate::core::thread;
+use crate::features::capture;
 use crate::features::nvtx::{self, Range};
 use crate::internal::{count_drop, gpu_properties};
 use crate::{Clock, EventType, Gpu, Launch, Op, is_enabled, os};
@@ -64,7 +65,15 @@ impl TimedStream {
 
     /// Finds or registers an op of this stream's GPU, on the device's clock. It serves every
     /// stream of that GPU. This takes a lock, so keep the result.
+    ///
+    /// Under `inferometer run`, which samples kernels and counts copies itself, those are plain ops.
     pub fn op(&self, name: &str, event_type: EventType) -> Op {
+        use EventType::{Graph, Kernel, Memset};
+        let is_work = event_type.is_copy() || matches!(event_type, Kernel | Graph | Memset);
+        let event_type = match is_work && capture::samples_kernels() {
+            true => EventType::Op,
+            false => event_type,
+        };
         let mut key = OpKey::new(name, event_type, Gpu::None);
         (key.device, key.clock) = (self.device.clone(), Clock::Device);
         Op::resolve(key, Route::default())

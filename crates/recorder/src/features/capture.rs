@@ -128,6 +128,14 @@ pub(crate) fn is_attached() -> bool {
     LIBRARY.get().is_some()
 }
 
+/// Whether CUDA loads the library, and that has its default of sampling kernels.
+#[cfg(feature = "cuda")]
+pub(crate) fn samples_kernels() -> bool {
+    let graphs = env::var("INFEROMETER_GRAPHS").unwrap_or_default();
+    let traces_all = ["whole", "nodes"].map(|all| graphs.trim().eq_ignore_ascii_case(all));
+    library_path("CUDA_INJECTION64_PATH").is_some() && !traces_all.contains(&true)
+}
+
 pub(crate) fn is_the_nvtx_tool() -> bool {
     is_attached() && library_path(NVTX_VARIABLE).is_some()
 }

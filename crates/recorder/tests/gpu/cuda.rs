@@ -356,3 +356,19 @@ fn a_gpu_that_is_not_there_is_an_error() {
         );
     });
 }
+
+#[test]
+fn beside_sampled_capture_a_span_is_no_kernel_and_so_is_divided_by_all_steps() {
+    let under_capture = |folder: &Path, command: &mut Command| {
+        add_driver(folder, command);
+        command.env(
+            "CUDA_INJECTION64_PATH",
+            folder.join("libinferometer_capture.so"),
+        );
+    };
+    in_child(under_capture, || {
+        let (_, gpu, op) = open();
+        work(&gpu, op, 1000);
+        assert_eq!(ops(&gpu)[0].labels.event_type, EventType::Op);
+    });
+}

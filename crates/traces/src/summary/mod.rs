@@ -107,6 +107,10 @@ impl Summary {
             totals.record(occupancy, UNIX_EPOCH);
         }
 
+        let whole_names = (report.ops.iter())
+            .filter_map(|row| Some((&row.labels.op, row.full_names.first()?.as_str())));
+        totals.set_full_names(&whole_names.collect());
+
         let counters = self
             .counters
             .into_iter()

@@ -101,7 +101,7 @@ impl Gpu for NvidiaGpu {
     fn read(&mut self, poll: &mut Poll) {
         let gpu = match self.opened.take().map_or_else(|| self.open(), Ok) {
             Ok(gpu) => self.opened.insert(gpu),
-            Err(error) => return poll.fail(format!("cannot open the card: {error}")),
+            Err(error) => return poll.fail(format!("cannot open the GPU: {error}")),
         };
         poll.identify(&gpu.info);
         gpu.xids.read(&gpu.device, poll);

@@ -10,11 +10,12 @@ mod tests;
 mod timeline;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use inferometer_model::{
-    Call, Clock, Counter, Device, DropReason, Event, Gauge, Gpu, Name, OpKey, Phase, Totals,
+    Call, Clock, Counter, Device, DropReason, Event, Gauge, Gpu, Name, OpKey, OpTotals, Phase,
+    Totals,
 };
 
 use super::busy::Busy;
@@ -27,6 +28,8 @@ use timeline::Timeline;
 const ROUNDS_HELD: u64 = 4;
 /// Past this many, the earliest records wait no longer.
 const MAX_HELD: usize = 1 << 18;
+/// Whole names are long, so each is sent once a minute, for an exporter that has restarted.
+const ROUNDS_BETWEEN_NAMES: u64 = 240;
 
 #[derive(Default)]
 pub(super) struct Aggregator {
@@ -45,6 +48,8 @@ pub(super) struct Aggregator {
     held_from: Option<u64>,
     busy: BTreeMap<Gpu, Busy>,
     memory: BTreeMap<Gpu, Level>,
+    /// The kernels whose whole names have been sent lately.
+    named: BTreeSet<Name>,
 }
 
 #[derive(Default)]
@@ -70,6 +75,9 @@ impl Aggregator {
     pub fn round(&mut self, records: Vec<Record>, is_last: bool) -> Vec<Event> {
         let mut sum = Totals::default();
         self.round += 1;
+        if self.round.is_multiple_of(ROUNDS_BETWEEN_NAMES) {
+            self.named.clear();
+        }
         for record in records {
             match record {
                 Record::Work(work) => {
@@ -191,6 +199,11 @@ impl Aggregator {
                 Some(_) => {}
                 None => add(sum, Event::Count(Counter::Dropped(DropReason::TooLate), 1)),
             }
+        }
+        if work.full_name.is_some() && self.named.insert(key.name.clone()) {
+            let mut named = OpTotals::default();
+            named.full_name = work.full_name;
+            add(sum, Event::Ops(key.clone(), named));
         }
         add(sum, Event::Op(key, call));
     }

@@ -100,6 +100,20 @@ fn enqueue(kind: Kind, record: Record, note: Option<&str>) {
 ///
 /// Recording never waits for it. When 16,384 events are waiting to be written, further ones are
 /// left out of the log and counted as dropped; they still reach every total.
+///
+/// Each opening writes
+/// `{"inferometer_events":1,"pid":…}` first, where 1 is the format's version. Every other line
+/// has `end_unix_nanos`, `event` and, on most, `thread`. Threads that do not overlap may share a number.
+///
+/// | `event` | further fields, where known |
+/// | --- | --- |
+/// | `op`, `instant`, `error`, `allocate`, `free` | `name`, `event_type`, `gpu`, `clock`, `phase`, `duration_nanos`, `self_nanos`, `bytes`, `memory`, `peer_gpu`, `failed`, `note` |
+/// | `step` | `phase`, `batch_size`, `duration_nanos` |
+/// | `stage` | `name`, `duration_nanos` |
+/// | `prompt`, `first_token`, `tokens` | `tokens`, and on the last two `duration_nanos` |
+/// | `request` | `name`, `provider`, `duration_nanos`, `error_type` |
+/// | `per_output_token` | `name`, `provider`, and a request's mean as `duration_nanos` |
+/// | `missed` | `count`: events left out because 16,384 were waiting to be written |
 #[derive(Debug)]
 #[must_use = "the log closes when it is dropped"]
 pub struct EventLog {
