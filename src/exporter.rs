@@ -79,7 +79,7 @@ impl Tasks {
                 loop {
                     sleep(Duration::from_secs_f64(TICK)).await;
                     let store = Arc::clone(&store);
-                    spawn_blocking(move || store.judge(SystemTime::now()))
+                    spawn_blocking(move || store.tick(SystemTime::now()))
                         .await
                         .ok();
                 }

@@ -1,6 +1,7 @@
 //! The ways in which metrics leave the exporter. Each output reads the store and knows no source.
 
 pub(crate) mod incidents;
+mod manual;
 pub(crate) mod page;
 pub(crate) mod push;
 pub(crate) mod scrape;
@@ -18,20 +19,28 @@ use page::Intake;
 
 /// Everything on the exporter's own port.
 pub(crate) fn routes(store: Arc<Store>, intake: Intake) -> Router {
-    (incidents::routes("/incidents", Arc::clone(&store)))
-        .merge(with_page_at("/", store, intake))
+    (incidents::routes("/incidents", "../", Arc::clone(&store)))
+        .merge(with_page_at("/", "../../", store, intake))
+        .merge(manual::routes())
         .merge(probe_routes())
 }
 
 /// The routes that an application mounts. They are all below `/metrics` and `/slow-steps`.
 pub(crate) fn attached_routes<S>(store: Arc<Store>) -> Router<S> {
-    with_page_at("/metrics/live", store, Intake::embedded()).with_state(())
+    with_page_at("/metrics/live", "../live", store, Intake::embedded()).with_state(())
 }
 
-fn with_page_at(path: &str, store: Arc<Store>, intake: Intake) -> Router {
+/// `from_incident` leads to `path` from the address of an incident below `/metrics`.
+fn with_page_at(
+    path: &str,
+    from_incident: &'static str,
+    store: Arc<Store>,
+    intake: Intake,
+) -> Router {
     scrape::route::routes(Arc::clone(&store))
         .merge(incidents::routes(
             incidents::ATTACHED_PATH,
+            from_incident,
             Arc::clone(&store),
         ))
         .merge(slow_steps::routes(Arc::clone(&store)))

@@ -6,12 +6,12 @@ use axum::extract::{Path, State};
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::{IntoResponse, Response};
 use axum::{Router, http::StatusCode, routing::get};
-use inferometer_model::{Identity, slow_step::SlowStep};
+use inferometer_model::Identity;
 use inferometer_recorder::slow::write_step_trace;
 use serde_json::{Value, json};
 
 use super::json_reply;
-use crate::store::Store;
+use crate::store::{Store, slow_steps::KeptStep};
 
 pub(super) fn routes<S>(store: Arc<Store>) -> Router<S> {
     (Router::new().route("/slow-steps", get(list)))
@@ -22,17 +22,18 @@ pub(super) fn routes<S>(store: Arc<Store>) -> Router<S> {
 async fn list(State(store): State<Arc<Store>>) -> Response {
     let steps = store.slow_steps.newest_first();
     json_reply(move || {
-        let steps = Vec::from_iter(steps.iter().map(|step| summary(step)));
+        let steps = Vec::from_iter(steps.iter().map(summary));
         Ok(json!({ "slow_steps": steps }).to_string().into())
     })
     .await
 }
 
-fn summary(step: &SlowStep) -> Value {
+pub(super) fn summary(KeptStep { step, labels, .. }: &KeptStep) -> Value {
     let seconds = |nanos: u64| nanos as f64 / 1e9;
     json!({
         "id": format!("{:032x}", step.id),
         "service": step.identity.get(Identity::SERVICE),
+        "labels": labels,
         "phase": step.phase,
         "batch_size": step.batch_size,
         "shape": step.shape,
@@ -46,9 +47,8 @@ fn summary(step: &SlowStep) -> Value {
 }
 
 async fn download(State(store): State<Arc<Store>>, Path(file): Path<String>) -> Response {
-    let id = u128::from_str_radix(file.strip_suffix(".json").unwrap_or(&file), 16);
-    let mut steps = store.slow_steps.newest_first().into_iter();
-    let Some(step) = steps.find(|step| id == Ok(step.id)) else {
+    let id = file.strip_suffix(".json").unwrap_or(&file);
+    let Some(step) = store.slow_steps.find(id) else {
         let message = "no such slow step is kept here; /slow-steps lists those that are\n";
         return (StatusCode::NOT_FOUND, message).into_response();
     };

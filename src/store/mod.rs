@@ -2,6 +2,7 @@
 
 pub(crate) mod gpu_indices;
 pub(crate) mod health;
+pub(crate) mod history;
 pub(crate) mod judging;
 #[cfg(feature = "cli")]
 pub(crate) mod rules;
@@ -17,7 +18,8 @@ use inferometer_analysis::counters::BreakdownCounters;
 use inferometer_model::{Event, Identity, Reading, Snapshot, catalogue};
 use parking_lot::Mutex;
 
-use judging::{Judging, Timed};
+use history::History;
+use judging::Judging;
 pub(crate) use services::Limits;
 use services::Services;
 use slow_steps::SlowSteps;
@@ -32,6 +34,7 @@ pub(crate) struct Store {
     polls: Mutex<Polls>,
     pub(crate) slow_steps: SlowSteps,
     pub(crate) judging: Judging,
+    pub(crate) history: Mutex<History>,
 }
 
 #[derive(Default)]
@@ -70,11 +73,8 @@ impl Store {
         events: impl IntoIterator<Item: Borrow<Event>>,
         now: SystemTime,
     ) {
-        let mut timed = Timed::default();
-        let events = (events.into_iter()).inspect(|event| timed.offer(event.borrow()));
-        let is_its_own = self.services.lock().record(identity, events, now);
-        // Past the limit on services, the steps of several are added up and cannot be judged.
-        if is_its_own && timed.len() > 0 {
+        let timed = self.services.lock().record(identity, events, now);
+        if let Some(timed) = timed.filter(|timed| timed.len() > 0) {
             self.judging.add(identity, timed, now);
         }
     }
@@ -113,11 +113,19 @@ impl Store {
         snapshot
     }
 
-    /// Judges what each service has done since the last call. It blocks, as a snapshot does.
-    pub(crate) fn judge(&self, now: SystemTime) {
-        let mut snapshot = self.gather(&mut self.polls.lock());
+    /// Judges what each service has done since the last call, and adds that to its history. It
+    /// blocks, as a snapshot does.
+    pub(crate) fn tick(&self, now: SystemTime) {
+        let mut snapshot = self.current();
         snapshot.taken = now;
-        (self.judging).tick(snapshot, |identity| self.services.lock().contains(identity));
+        let is_there = |identity: &Identity| self.services.lock().contains(identity);
+        let judged = self.judging.tick(&snapshot, is_there);
+        self.history.lock().tick(&snapshot, judged);
+    }
+
+    /// A snapshot without the series that are derived from totals.
+    pub(crate) fn current(&self) -> Snapshot {
+        self.gather(&mut self.polls.lock())
     }
 
     fn poll(&self, polls: &mut Polls) -> Snapshot {
@@ -128,7 +136,6 @@ impl Store {
         snapshot
     }
 
-    /// A snapshot without the series that are derived from totals.
     fn gather(&self, polls: &mut Polls) -> Snapshot {
         let mut readings = Vec::new();
         for source in &mut polls.sources {

@@ -4,10 +4,12 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, expect, sync_playwright
 
 # With Playwright's own flags, these keep Chromium from calling its makers.
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
+
+expect.set_options(timeout=30_000)
 
 
 @contextmanager

@@ -1,33 +1,19 @@
-"""`screenshot.py FILE [FLAG...]` takes a picture of the live page of the demo with these flags."""
+"""`screenshot.py FILE URL` takes a picture of an exporter's page, down to its table of ops."""
 
 import sys
-import tempfile
-from pathlib import Path
 
 from browser import chromium
-from exporters import GENERATION_TIMEOUT, Demo
-from programs import Launcher
 
-# The charts' minute, after the five seconds that the first rate needs.
-WATCH_SECONDS = 66
-
-
-def main(picture: Path, flags: list[str], launcher: Launcher) -> None:
-    demo = Demo(launcher, *flags)
-    demo.program.wait_for(
-        "the first token", lambda: demo.total("inferometer_tokens_total"), GENERATION_TIMEOUT
-    )
-    with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 400})
-        page.goto(f"http://{demo.address}/")
-        page.wait_for_timeout(WATCH_SECONDS * 1000)
-        page.screenshot(path=picture, full_page=True)
-
+WIDTH = 1280
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        programs = Launcher(Path(folder))
-        try:
-            main(Path(sys.argv[1]), sys.argv[2:], programs)
-        finally:
-            programs.close()
+    _, picture, url = sys.argv
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": WIDTH, "height": 1400})
+        page.goto(url)
+        page.locator("#ops td").first.wait_for()
+        page.wait_for_timeout(1000)
+        ops = page.locator("#ops").bounding_box()
+        assert ops
+        height = ops["y"] + ops["height"] + 10
+        page.screenshot(path=picture, clip={"x": 0, "y": 0, "width": WIDTH, "height": height})

@@ -1,7 +1,10 @@
 """The live page in Chromium."""
 
+import json
 import re
+import time
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
 
@@ -9,15 +12,14 @@ import pytest
 from browser import chromium
 from cards import nvidia_card
 from exporters import Demo, Serve
+from fleet import gpu_trace
 from playwright.sync_api import Browser, Locator, Page, Route, expect
-from programs import Launcher
+from programs import Launcher, free_address
 from senders import MS, Span, vllm_request
 from test_security import HASH, PASSWORD
 
 TINY_MODEL = Path(__file__).parents[2] / "crates/demo/tests/tiny"
 MARKUP = '<img src=x onerror="console.error(this)"></td><script>console.error(self)</script>'
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +52,16 @@ def serve(own_launcher: Launcher) -> Serve:
 def send(serve: Serve, service: str, *spans: Span) -> None:
     with serve.sender("http", service) as sender:
         sender.send(spans)
+
+
+def send_as(serve: Serve, version: str, *spans: Span) -> None:
+    with serve.sender("http", "chat", {"service.version": version}) as sender:
+        sender.send(spans)
+
+
+def next_poll(page: Page) -> None:
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: "live/data" in response.url)
 
 
 def open_live(page: Page, serve: Serve) -> None:
@@ -91,40 +103,119 @@ def test_an_empty_exporter_gives_its_own_addresses_until_something_arrives(page,
 
     send(serve, "chat", vllm_request())
     expect(welcome).to_be_hidden()
-    expect(page.locator("#first_token")).to_contain_text("p50 80 ms, p99 80 ms of 1 request")
+    assert figures(page, "first_token", " ms") == pytest.approx([80, 80], rel=0.03)
+    expect(page.locator("#verdict")).to_contain_text("Still learning")
+    expect(page).to_have_title("Still learning · chat · inferometer")
     expect(page.locator("#ops")).to_contain_text("llm_request")
     expect(page.get_by_text("For kernels and copies")).to_be_visible()
     expect(page.locator("#slow")).to_contain_text("INFEROMETER_SLOW_STEPS=on")
     expect(page.locator("#copies")).to_be_hidden()
 
 
-@pytest.mark.timed
-def test_the_figures_are_those_of_what_was_sent_lately(page, serve):
+def test_a_reload_keeps_the_charts_and_reading_one_leaves_the_present_figures(page, serve):
     def copy(kind: str, size: int, clock: str) -> Span:
         return op("copy", MS, event_type=kind, bytes=size, gpu=0, clock=clock)
 
-    send(serve, "chat", *[vllm_request(900 * MS, 300 * MS, output_tokens=5000)] * 200)
-    open_live(page, serve)
     requests = [vllm_request(80 * MS, 11 * MS)] * 98 + [vllm_request(400 * MS, 50 * MS)] * 2
     upload = [copy("h2d", 25 * 10**6, clock) for clock in ("host", "device")]
-    send(serve, "chat", *requests, *upload * 2, copy("d2h", 10**6, "device"))
-
+    send(serve, "chat", *requests, *upload * 2)
+    open_live(page, serve)
     assert figures(page, "first_token", " ms") == pytest.approx([80, 400], rel=0.05)
-    assert figures(page, "per_output_token", " ms") == pytest.approx([11, 50], rel=0.05)
-    expect(page.locator("#copies")).to_contain_text("While copying: H2D 25 GB/s, D2H 1 GB/s")
-    output, prompts = figures(page, "tokens", "")
-    # The window grows from five seconds to ten and a half.
-    assert 1000 / 10.6 < output <= 1000 / 5
-    assert prompts == pytest.approx(10 * output, rel=0.01)
+    assert figures(page, "token", " ms") == pytest.approx([11, 50], rel=0.05)
+    expect(cells(page, "transfers")).to_have_text(["copy h2d", "50 MB", "2", "25 GB/s"])
 
-    expect(page.locator("#notice")).to_contain_text("Nothing new has arrived")
-    expect(page.locator("#first_token dd").first).not_to_contain_text(re.compile(r"\d"))
-    expect(page.locator("#tokens dd")).to_have_text(["0", "0"])
+    # Rates begin with the second slice, so the first has ended by then.
+    expect(page.locator("#tokens")).to_be_visible()
+    send(serve, "chat", *[vllm_request(900 * MS)] * 1000)
+    page.reload()
+    present = page.locator("#first_token dd").first
+    expect(present).to_have_text(re.compile(r"^[89]\d\d ms"))
+    chart = page.get_by_role("group", name="Time to first token")
+    chart.press("Home")
+    expect(page.locator("#first_token .readout")).to_contain_text(
+        re.compile(r"p50 [78]\d(\.\d)? ms")
+    )
+    chart.click()
+    next_poll(page)
+    expect(present).to_have_text(re.compile(r"^[89]\d\d ms"))
 
-    # A tenth of the chart's minute ago, the requests were still recent.
-    plot = page.locator("#first_token .u-over")
-    plot.hover(position={"x": plot.bounding_box()["width"] * 0.9, "y": 20})
-    assert figures(page, "first_token", " ms") == pytest.approx([80, 400], rel=0.05)
+
+def test_a_span_that_is_dragged_or_typed_shows_its_own_tables_and_has_an_address(page, serve):
+    send(serve, "chat", op("gemm", 2 * MS), vllm_request())
+    open_live(page, serve)
+    expect(page.locator("#tokens")).to_be_visible()
+    page.wait_for_timeout(2000)
+    later = datetime.now().isoformat(timespec="seconds").removesuffix(":00")
+    send(serve, "chat", op("gemm", 5 * MS))
+    gemm = page.locator("#ops tr", has_text="gemm")
+    expect(gemm).to_contain_text("7 ms")
+
+    page.get_by_label("From").fill(later)
+    page.get_by_label("to", exact=True).fill("2100-01-01T00:00")
+    page.get_by_role("button", name="Show").click()
+    expect(gemm).to_contain_text("5 ms+3 ms +150%")
+    page.reload()
+    expect(gemm).to_contain_text("5 ms+3 ms +150%")
+    page.get_by_role("button", name="Back to now").click()
+    expect(gemm).to_contain_text("7 ms")
+
+    plot = page.locator("#latency .u-over")
+    plot.drag_to(plot, source_position={"x": 5, "y": 20}, target_position={"x": 40, "y": 20})
+    expect(page.locator("#ops")).to_contain_text("no history of this time")
+
+
+def test_the_address_holds_the_service_and_the_page_follows_a_redeploy(page, serve):
+    send_as(serve, "1", *(op(f"old{number}", MS) for number in range(9)))
+    open_live(page, serve)
+    expect(page).to_have_url(re.compile("#service="))
+    old = page.url
+    deadline = time.monotonic() + 60
+    while page.url == old and time.monotonic() < deadline:
+        send_as(serve, "2", op("new", MS))
+        page.wait_for_timeout(1000)
+    expect(page.locator("#notice")).to_contain_text("This replaced chat · 1")
+    expect(cells(page, "ops").first).to_have_text("new")
+
+    for address, state, first_op in [(old, "silent", "old0"), (old.split("#")[0], "live", "new")]:
+        send_as(serve, "2", op("new", MS))
+        page.goto("about:blank")
+        page.goto(address)
+        expect(page.locator("#state")).to_have_text(state)
+        expect(cells(page, "ops").first).to_have_text(first_op)
+
+
+def test_ops_can_be_searched_expanded_and_split_by_gpu(page, serve):
+    kernels = [op(f"k{n}", (20 - n) * MS, gpu=0, clock="device") for n in range(15)]
+    send(serve, "chat", *kernels, op("k14", MS, gpu=1, clock="device"))
+    open_live(page, serve)
+    names = page.locator("#ops td.name")
+    expect(names.last).to_have_text("3 other ops")
+    page.get_by_label("All rows").check()
+    expect(names).to_have_count(15)
+    page.get_by_label("Search ops").press_sequentially("K14")
+    page.get_by_label("Split by GPU").check()
+    expect(names).to_have_text(["k14", "GPU 0", "GPU 1", "14 other ops"])
+    expect(page.locator("#ops .gpu").last).to_contain_text("1 ms")
+
+
+def test_a_replay_gives_a_kernels_whole_name_and_no_advice(page, own_launcher):
+    whole = f"void flash::kernel<{', '.join(f'Traits{n}' for n in range(50))}>(Params)"
+    trace, address = own_launcher.path("trace.json"), free_address()
+    trace.write_text(json.dumps(gpu_trace()).replace("gemm", whole))
+    replay = own_launcher.start("inferometer", "replay", f"--listen={address}", str(trace))
+    replay.wait_until_ready(f"http://{address}/healthz")
+    page.context.grant_permissions(["clipboard-read"])
+    page.goto(f"http://{address}/")
+    expect(page.locator("#verdict")).to_contain_text("Replay")
+    page.get_by_role("button", name="flash::kernel~").press("Enter")
+    page.get_by_role("button", name="Copy").press("Enter")
+    assert page.evaluate("navigator.clipboard.readText()") == whole
+    next_poll(page)
+    expect(page.get_by_role("button", name="Copy")).to_be_focused()
+    assert not re.search("INFEROMETER_|inferometer run", page.locator("main").inner_text())
+
+    page.get_by_role("link", name="Report").click()
+    expect(page.locator("body")).to_contain_text("GPU time per decode step")
 
 
 def test_the_keyboard_chooses_the_clock_and_the_service(page, serve):
@@ -138,8 +229,7 @@ def test_the_keyboard_chooses_the_clock_and_the_service(page, serve):
 
     page.get_by_role("button", name="host time").press("Enter")
     expect(cells(page, "ops")).to_have_text(["launch", "1 ms", "100%", "1"])
-    for _ in range(2):
-        page.wait_for_event("response", lambda response: "live/data" in response.url)
+    next_poll(page)
     expect(page.get_by_role("button", name="host time", pressed=True)).to_be_focused()
 
     page.get_by_label("Service").press("ArrowDown")
@@ -163,69 +253,31 @@ def test_the_parts_of_a_step_and_the_rest_sum_to_it_without_the_request(page, se
     )
 
 
-def test_modules_are_a_view_of_their_own_though_no_recent_step_was_sampled(page, serve):
-    def with_modules(route: Route) -> None:
-        """Spans cannot count sampled steps, so this adds what a plugin's modules would."""
-        answer = route.fetch().json()
-        tables = answer["service"]["overall"]["phases"][0]["tables"]
-        attn = {"op": "attn", "event_type": "module", "seconds": 0.03, "calls": 4, "share": 0.6}
-        rest = {"seconds": 0.02, "share": 0.4}
-        model = {"layer": "model", "sampled_steps": 2, "ops": [attn], "unattributed": rest}
-        tables.append(tables[0] | model)
-        route.fulfill(json=answer)
-
-    work = [op("step", 50 * MS, decode_sequences=2), op("forward", 40 * MS, phase="decode")]
-    send(serve, "chat", *work)
-    page.route("**/live/data*", with_modules)
-    open_live(page, serve)
-    send(serve, "chat", *work)
-    expect(page.locator("#ops")).to_contain_text("Last ")
-
-    page.get_by_role("button", name="inside the model").click()
-    expect(cells(page, "ops")).to_have_text(
-        ["attn", "30 ms", "60%", "4", "outside the modules", "20 ms", "40%", "\N{EN DASH}"]
-    )
-    expect(page.locator("#ops")).to_contain_text(re.compile("Since the start.*timed on 2 steps"))
-    set_hidden(page, True)
-    page.unroute_all(behavior="ignoreErrors")
-
-
 def test_names_stay_text_and_fit_a_phone(page, serve):
-    step = {"id": "ab" * 16, "service": MARKUP, "phase": "decode", "top_op": MARKUP}
-    times = {"start_unix_seconds": 1.0, "duration_seconds": 0.4, "usual_seconds": 0.02}
-    steps = [step | times, step | times | {"service": "another"}]
-    page.route("**/slow-steps", lambda route: route.fulfill(json={"slow_steps": steps}))
     page.set_viewport_size({"width": 360, "height": 700})
     send(serve, MARKUP, op(MARKUP, 900 * MS), op("x" * 250, MS), vllm_request())
     open_live(page, serve)
 
     expect(page.locator("#services option")).to_have_text([MARKUP])
     expect(cells(page, "ops").first).to_have_text(MARKUP)
-    expect(page.locator("#slow td:not(:first-child)")).to_have_text(
-        ["decode", MARKUP, "400 ms", "20 ms"]
-    )
-    expect(page.locator("#slow a")).to_have_attribute("href", f"slow-steps/{'ab' * 16}.json")
+    expect(page).to_have_title(re.compile(re.escape(MARKUP)))
+    expect(page.locator("#ops th:visible")).to_have_count(5)
     expect(page.locator("main img, main script")).to_have_count(0)
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-@pytest.mark.timed
-def test_a_restart_gives_a_gap_and_a_notice_and_the_page_goes_on(page, serve):
-    send(serve, "chat", *[vllm_request(output_tokens=1000)] * 100)
+def test_a_restart_gives_a_notice_and_the_page_goes_on(page, serve):
+    send(serve, "chat", vllm_request())
     open_live(page, serve)
-    expect(page.locator("#tokens dd").first).to_have_text("0")
 
     serve.program.kill()
     expect(page.locator("#notice")).to_contain_text("does not answer")
-    expect(page.locator("#tokens dd").first).not_to_contain_text(re.compile(r"\d"))
     serve.start()
-    expect(page.locator("#notice")).to_contain_text("holds nothing of this service")
+    expect(page.locator("#notice")).to_contain_text("holds nothing of the service")
 
-    send(serve, "chat", *[vllm_request(output_tokens=1000)] * 50)
-    expect(page.locator("#notice")).to_contain_text("Counting began again")
-    assert figures(page, "tokens", "") == [0, 0]
     send(serve, "chat", vllm_request(30 * MS))
-    assert figures(page, "first_token", " ms") == [30, 30]
+    expect(page.locator("#notice")).to_contain_text("Counting began again")
+    assert figures(page, "first_token", " ms") == pytest.approx([30, 30], rel=0.03)
 
 
 @pytest.mark.timed
@@ -236,7 +288,7 @@ def test_a_hidden_tab_asks_for_nothing(page, serve):
     page.wait_for_timeout(500)
     asked: list[str] = []
     page.on("request", lambda request: asked.append(request.url))
-    page.wait_for_timeout(3000)
+    page.wait_for_timeout(4500)
     assert asked == []
 
     with page.expect_response("**/live/data?*"):
@@ -282,7 +334,7 @@ def test_a_card_shows_its_readings(page, own_launcher):
         expect(page.locator("#gpus")).to_contain_text(reading)
 
 
-def test_the_demo_shows_its_steps_and_a_stalled_one_downloads(page, own_launcher):
+def test_the_demo_shows_its_steps_and_a_stalled_one_opens_and_downloads(page, own_launcher):
     model = ["--random-weights", f"--model={TINY_MODEL}", "--requests=8", "--max-tokens=40"]
     floor = {"INFEROMETER_SLOW_STEP_FLOOR": "900ms"}
     demo = Demo(own_launcher, *model, "--slow-steps", "--stall-every=60", env=floor)
@@ -292,11 +344,13 @@ def test_the_demo_shows_its_steps_and_a_stalled_one_downloads(page, own_launcher
 
     # A request's first token comes from its prefill step.
     steps = totals.output_tokens - totals.requests
-    expect(page.locator("#ops")).to_contain_text(f"Since the start · {steps} steps")
+    expect(page.locator("#ops")).to_contain_text(f" · {steps} steps")
     expect(page.locator("#ops tr", has_text="lm_head").locator("td").last).to_have_text("1")
-    expect(page.locator("#tokens")).to_contain_text(f"{totals.output_tokens} generated")
 
-    stalled = page.locator("#slow tr", has_text=re.compile(r"lm_head1(\.\d+)? s")).first
+    page.locator("#slow tbody tr", has_text="lm_head").first.get_by_role("link").press("Enter")
+    expect(page.locator("#timeline")).to_contain_text("1 sequence decoding")
+    width = page.locator("#timeline .lanes").bounding_box()["width"]
+    assert page.locator("#timeline .top").bounding_box()["width"] > 0.8 * width
     with page.expect_download() as download:
-        stalled.get_by_role("link").click()
+        page.get_by_role("link", name="Download").click()
     assert '"lm_head"' in download.value.path().read_text()

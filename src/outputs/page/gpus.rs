@@ -5,9 +5,9 @@ use inferometer_analysis::breakdown::sampled::busy_share;
 use inferometer_model::{Device, Reading, catalogue, window::Window};
 use serde::Serialize;
 
-use super::figures::has_rates;
-
 const MAX_GPUS: usize = 64;
+/// Work arrives in batches, so its share of fewer seconds than this would be a spike.
+const LEAST_SECONDS: f64 = 20.0;
 
 #[derive(Default, Serialize)]
 pub(super) struct Gpu<'a> {
@@ -38,7 +38,8 @@ pub(super) fn gpus<'a>(readings: &'a [Reading], recent: Option<&Window>) -> Vec<
     if let Some(window) = recent {
         for device in window.busy_seconds.keys() {
             let gpu = find_or_add(&mut gpus, device);
-            if let Some(busy) = busy_share(window, device).filter(|_| has_rates(window)) {
+            let is_steady = window.seconds >= Some(LEAST_SECONDS) || window.has_skipped_kernels;
+            if let Some(busy) = busy_share(window, device).filter(|_| is_steady) {
                 *gpu.busy.get_or_insert_default() += busy;
             }
         }

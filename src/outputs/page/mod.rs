@@ -1,35 +1,42 @@
-//! The live page: its embedded files, and the route that it polls.
-//!
-//! Each poll takes a checkpoint of the service's totals, and shows the window since the oldest one.
-//! Checkpoints are kept for ten seconds, so nothing is held while no page is open.
+//! The live page: its embedded files, and the routes that it reads. The exporter holds nothing for
+//! an open page, so every viewer of one address sees the same.
 
-mod figures;
+mod answer;
+mod charts;
 mod gpus;
 mod ops;
-mod recent;
+mod services;
+mod slow_steps;
+mod tables;
 #[cfg(test)]
 mod tests;
+mod transfers;
+mod verdict;
+mod waterfall;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use axum::extract::{RawQuery, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
 use axum::response::{IntoResponse, Response};
 use axum::{Router, body::Body, routing::get};
+use inferometer_analysis::report::Report;
 use serde::Serialize;
-use tokio::{sync::Mutex, time};
+use tokio::sync::Mutex;
 
 use crate::store::Store;
-use recent::{Checkpoints, RECENT};
+use answer::Question;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'";
 
-const HTML: &str = "text/html; charset=utf-8";
+pub(super) const HTML: &str = "text/html; charset=utf-8";
 const CSS: &str = "text/css; charset=utf-8";
+const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 macro_rules! assets {
@@ -39,14 +46,21 @@ macro_rules! assets {
 }
 
 static ASSETS: &[(&str, &str, &str)] = &assets! {
+    "address.js": SCRIPT,
     "charts.js": SCRIPT,
+    "dom.js": SCRIPT,
     "icon.svg": "image/svg+xml",
+    "ops.js": SCRIPT,
     "page.css": CSS,
     "page.js": SCRIPT,
+    "plot.js": SCRIPT,
+    "slow.js": SCRIPT,
     "tables.js": SCRIPT,
     "text.js": SCRIPT,
+    "verdict.js": SCRIPT,
     "welcome.js": SCRIPT,
-    "uplot/LICENSE": "text/plain; charset=utf-8",
+    "why.js": SCRIPT,
+    "uplot/LICENSE": TEXT,
     "uplot/uPlot.iife.min.js": SCRIPT,
     "uplot/uPlot.min.css": CSS,
 };
@@ -55,6 +69,7 @@ static ASSETS: &[(&str, &str, &str)] = &assets! {
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct Intake {
     pub(crate) is_embedded: bool,
+    pub(crate) is_replay: bool,
     pub(crate) grpc: Option<SocketAddr>,
     pub(crate) http: Option<SocketAddr>,
     pub(crate) tls: Option<SocketAddr>,
@@ -79,10 +94,17 @@ pub(crate) fn routes<S>(path: &str, store: Arc<Store>, intake: Intake) -> Router
         let asset = async move || reply(kind, text);
         router = router.route(&format!("{parent}/live/{name}"), get(asset));
     }
-    (router.route(&format!("{parent}/live/data"), get(data))).with_state(Live::new(store, intake))
+    (router.route(&format!("{parent}/live/data"), get(data)))
+        .route(&format!("{parent}/live/report"), get(report))
+        .route(&format!("{parent}/live/slow-step/{{id}}"), get(slow_step))
+        .with_state(Live {
+            store,
+            intake,
+            turn: Arc::default(),
+        })
 }
 
-fn reply(kind: &'static str, body: impl Into<Body>) -> Response {
+pub(super) fn reply(kind: &'static str, body: impl Into<Body>) -> Response {
     let headers = [
         (CONTENT_TYPE, kind),
         (CONTENT_SECURITY_POLICY, POLICY),
@@ -96,49 +118,48 @@ fn reply(kind: &'static str, body: impl Into<Body>) -> Response {
 struct Live {
     store: Arc<Store>,
     intake: Intake,
-    /// It is `Some` while [`forget_when_closed`] runs. Polls queue for this lock, so together they
-    /// use one thread at most.
-    checkpoints: Arc<Mutex<Option<Checkpoints>>>,
+    /// Requests queue for this lock, so together they use one thread at most.
+    turn: Arc<Mutex<()>>,
 }
 
 impl Live {
-    fn new(store: Arc<Store>, intake: Intake) -> Self {
-        Self {
-            store,
-            intake,
-            checkpoints: Arc::default(),
+    async fn reply(
+        self,
+        kind: &'static str,
+        write: impl FnOnce(&Store) -> String + Send + 'static,
+    ) -> Response {
+        let turn = self.turn.lock_owned().await;
+        match tokio::task::spawn_blocking(move || (write(&self.store), turn)).await {
+            Ok((body, _)) => reply(kind, body),
+            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
         }
     }
 }
 
-/// The query is the id of a service, or empty.
-async fn data(State(live): State<Live>, RawQuery(query): RawQuery) -> Response {
-    let mut checkpoints = Arc::clone(&live.checkpoints).lock_owned().await;
-    let now = time::Instant::now().into_std();
-    let encode = move || {
-        let checkpoints = checkpoints.get_or_insert_with(|| {
-            tokio::spawn(forget_when_closed(live.checkpoints));
-            Checkpoints::default()
-        });
-        let wanted = query.as_deref().filter(|id| !id.is_empty());
-        serde_json::to_vec(&checkpoints.answer(&live.store.snapshot(), wanted, live.intake, now))
+async fn data(State(live): State<Live>, Query(question): Query<Question>) -> Response {
+    let intake = live.intake;
+    let write = move |store: &Store| question.answer(store, &store.current(), intake).to_string();
+    live.reply(JSON, write).await
+}
+
+/// The tables of `inferometer report`, for the service that the page shows or else for all.
+async fn report(State(live): State<Live>, Query(question): Query<Question>) -> Response {
+    let write = move |store: &Store| {
+        let snapshot = store.current();
+        let is_wanted = |id| question.service.as_ref().is_none_or(|wanted| *wanted == id);
+        let services =
+            (snapshot.services.iter()).filter(|of| is_wanted(services::id(&of.identity)));
+        let reports = services.map(|service| Report::of(service, snapshot.taken).to_string());
+        let reports = reports.reduce(|all, next| all + "\n" + &next);
+        reports.unwrap_or("Nothing has been recorded, or the service has expired.\n".into())
     };
-    match tokio::task::spawn_blocking(encode).await {
-        Ok(Ok(json)) => reply("application/json", json),
-        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
+    live.reply(TEXT, write).await
 }
 
-async fn forget_when_closed(checkpoints: Arc<Mutex<Option<Checkpoints>>>) {
-    loop {
-        time::sleep(RECENT).await;
-        let mut checkpoints = checkpoints.lock().await;
-        checkpoints.take_if(|checkpoints| {
-            checkpoints.forget(time::Instant::now().into_std());
-            checkpoints.is_empty()
-        });
-        if checkpoints.is_none() {
-            return;
-        }
-    }
+async fn slow_step(State(live): State<Live>, Path(id): Path<String>) -> Response {
+    let write = move |store: &Store| {
+        let step = store.slow_steps.find(&id);
+        serde_json::json!(step.map(|step| slow_steps::timeline(&step))).to_string()
+    };
+    live.reply(JSON, write).await
 }

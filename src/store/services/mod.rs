@@ -13,6 +13,7 @@ use inferometer_model::{
     catalogue,
 };
 
+use super::judging::Timed;
 pub(crate) use limits::Limits;
 use limits::Usage;
 
@@ -41,7 +42,6 @@ struct Siblings {
 
 struct Entry {
     service: Service,
-    last_seen: SystemTime,
     /// Whether a push has had everything that it counted.
     is_pushed: bool,
     overflow_series: usize,
@@ -76,26 +76,31 @@ impl Services {
         }
     }
 
-    /// Returns whether `identity` has series of its own.
+    /// Returns the single steps and requests among `events`, if `identity` has series of its own.
+    /// Past the limit on services, those of several would be mixed, and could not be judged.
     pub(super) fn record(
         &mut self,
         identity: &Identity,
         events: impl IntoIterator<Item: Borrow<Event>>,
         now: SystemTime,
-    ) -> bool {
+    ) -> Option<Timed> {
         if !now
             .duration_since(self.swept)
             .is_ok_and(|since| since < SWEEP)
         {
             self.expire(now);
         }
+        let mut timed = Timed::default();
+        let events = events
+            .into_iter()
+            .filter(|event| !timed.take(event.borrow()));
         // Every process uses CPU time, so that alone does not create a service.
-        let mut events = events.into_iter().peekable();
+        let mut events = events.peekable();
         let next_cpu = || events.next_if(|event| is_host_cpu(event.borrow()));
         let cpu = Vec::from_iter(iter::from_fn(next_cpu));
         let has_work = events.peek().is_some();
         if !has_work && !self.entries.contains_key(identity) {
-            return false;
+            return None;
         }
         // Hardware counters come from a separate process, and do not show that a recorder lives.
         let is_alive =
@@ -123,7 +128,7 @@ impl Services {
                 || self
                     .limits
                     .admits(event, self.series, siblings + Usage::of(totals));
-            self.overflowed += u64::from(is_folded && !event.is_timed() || !is_admitted);
+            self.overflowed += u64::from(is_folded || !is_admitted);
             if is_admitted {
                 self.add(&mut entry, event, now);
                 continue;
@@ -136,6 +141,9 @@ impl Services {
             }
         }
         let is_its_own = !is_folded && !entry.service.totals.is_empty();
+        if is_its_own && !timed.steps.is_empty() {
+            Arc::make_mut(&mut entry.service.totals).add_steps(&timed.steps);
+        }
         self.put_back(key, entry);
 
         // With all their names folded, these events have a few hundred label sets at most.
@@ -146,7 +154,7 @@ impl Services {
                 .for_each(|event| self.add(&mut entry, event, now));
             self.put_back(key, entry);
         }
-        is_its_own
+        is_its_own.then_some(timed)
     }
 
     /// Adds events until they end or the open share is full, and returns their number.
@@ -161,7 +169,7 @@ impl Services {
         while self.limits.admits_all(self.series)
             && let Some(event) = events.next()
         {
-            added += u64::from(!event.borrow().is_timed());
+            added += 1;
             totals.record(event, now);
             self.series = elsewhere + totals.len();
         }
@@ -222,12 +230,11 @@ impl Services {
     fn take_or_new(&mut self, key: Identity, now: SystemTime) -> (Identity, Entry) {
         let mut entry = self.remove(&key).unwrap_or_else(|| Entry {
             service: Service::new(key.clone(), now, Totals::default()),
-            last_seen: now,
             is_pushed: false,
             overflow_series: 0,
             cleared: Table::default(),
         });
-        entry.last_seen = entry.last_seen.max(now);
+        entry.service.last_seen = entry.service.last_seen.max(now);
         entry.is_pushed = false;
         (key, entry)
     }
@@ -266,7 +273,7 @@ impl Services {
         let Some(ttl) = self.limits.ttl else { return };
         let expired = self.entries.iter().filter(|(_, entry)| {
             let is_silent =
-                (now.duration_since(entry.last_seen)).is_ok_and(|silence| silence > ttl);
+                (now.duration_since(entry.service.last_seen)).is_ok_and(|silence| silence > ttl);
             is_silent && (entry.is_pushed || !self.awaits_push)
         });
         for key in Vec::from_iter(expired.map(|(key, _)| key.clone())) {

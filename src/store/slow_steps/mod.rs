@@ -62,16 +62,32 @@ pub(crate) struct SlowSteps {
 #[derive(Default)]
 struct Kept {
     /// In the order of arrival.
-    steps: VecDeque<Arc<SlowStep>>,
+    steps: VecDeque<KeptStep>,
     first_arrival: Option<Instant>,
     debt: u64,
 }
 
+#[derive(Clone)]
+pub(crate) struct KeptStep {
+    pub(crate) step: Arc<SlowStep>,
+    /// The identity of its service's series.
+    pub(crate) labels: Identity,
+    /// The slow steps that this service had sent until the next one that was kept.
+    pub(crate) received: u64,
+}
+
 impl SlowSteps {
-    pub(crate) fn newest_first(&self) -> Vec<Arc<SlowStep>> {
+    pub(crate) fn newest_first(&self) -> Vec<KeptStep> {
         let mut steps = Vec::from(self.kept.lock().steps.clone());
-        steps.sort_by_key(|step| std::cmp::Reverse(step.start_unix_nanos()));
+        steps.sort_by_key(|kept| std::cmp::Reverse(kept.step.start_unix_nanos()));
         steps
+    }
+
+    /// The step with this id, which is written in hexadecimal.
+    pub(crate) fn find(&self, id: &str) -> Option<Arc<SlowStep>> {
+        let (id, kept) = (u128::from_str_radix(id, 16).ok()?, self.kept.lock());
+        let mut steps = kept.steps.iter().map(|kept| &kept.step);
+        steps.find(|step| step.id == id).cloned()
     }
 
     /// Queues every step from now on, for the one task that pushes them.
@@ -104,23 +120,31 @@ impl SlowSteps {
     }
 
     /// Keeps `step` if it is new and within the rate limit, and returns whether it did.
-    fn keep(&self, step: &Arc<SlowStep>, now: Instant) -> bool {
+    fn keep(&self, step: &Arc<SlowStep>, labels: &Identity, now: Instant) -> bool {
         let mut kept = self.kept.lock();
-        if kept.steps.iter().any(|known| known.id == step.id) {
+        if kept.steps.iter().any(|known| known.step.id == step.id) {
             return false;
         }
         let elapsed = now.duration_since(*kept.first_arrival.get_or_insert(now));
-        let Some(debt) = RATE.admit(kept.debt, elapsed) else {
+        let debt = RATE.admit(kept.debt, elapsed);
+        let latest = kept.steps.iter_mut().rfind(|known| known.labels == *labels);
+        let received = latest.as_ref().map_or(0, |latest| latest.received) + 1;
+        let Some(debt) = debt else {
+            latest.into_iter().for_each(|of| of.received = received);
             self.count(Loss::RateLimit);
             return false;
         };
         kept.debt = debt;
-        kept.steps.push_back(Arc::clone(step));
-        let mut bytes: usize = kept.steps.iter().map(|step| size_of_events(step)).sum();
+        kept.steps.push_back(KeptStep {
+            step: Arc::clone(step),
+            labels: labels.clone(),
+            received,
+        });
+        let mut bytes: usize = kept.steps.iter().map(|of| size_of_events(&of.step)).sum();
         while (kept.steps.len() > MAX_KEPT || bytes > MAX_KEPT_BYTES)
             && let Some(oldest) = kept.steps.pop_front()
         {
-            bytes -= size_of_events(&oldest);
+            bytes -= size_of_events(&oldest.step);
         }
         drop(kept);
 
@@ -144,7 +168,7 @@ fn size_of_events(step: &SlowStep) -> usize {
 pub(crate) fn receive(store: &Store, labels: &Identity, mut step: SlowStep) {
     step.events.shrink_to_fit();
     let (step, now) = (Arc::new(step), SystemTime::now());
-    if store.slow_steps.keep(&step, Instant::now()) {
+    if store.slow_steps.keep(&step, labels, Instant::now()) {
         store.record(labels, exemplars(&step, now), now);
     }
 }

@@ -37,14 +37,18 @@ fn dropped(steps: &SlowSteps, reason: &str) -> f64 {
 fn a_flood_is_limited_and_counted_and_a_stalled_back_end_loses_only_its_copies() {
     let (steps, start) = (SlowSteps::default(), Instant::now());
     let _unread = steps.subscribe();
-    let kept = (1..=40).filter(|&id| steps.keep(&step(id, vec![]), start));
+    let kept = (1..=40).filter(|&id| steps.keep(&step(id, vec![]), &Identity::default(), start));
     assert_eq!(kept.count(), 32);
     assert_eq!(dropped(&steps, "slow_step_rate_limit"), 8.0);
     assert_eq!(dropped(&steps, "slow_step_queue_full"), 16.0);
 
     let later = start + Duration::from_secs(1);
-    assert!(!steps.keep(&step(1, vec![]), later), "it is known");
-    assert!(steps.keep(&step(41, vec![]), later));
+    assert!(
+        !steps.keep(&step(1, vec![]), &Identity::default(), later),
+        "it is known"
+    );
+    assert!(steps.keep(&step(41, vec![]), &Identity::default(), later));
+    assert_eq!(steps.newest_first()[0].received, 41);
 }
 
 #[test]
@@ -54,10 +58,11 @@ fn the_newest_are_kept_within_a_count_and_a_size() {
         for id in 1..=count {
             steps.keep(
                 &step(id.into(), events.clone()),
+                &Identity::default(),
                 start + Duration::from_secs(id),
             );
         }
-        Vec::from_iter(steps.newest_first().iter().map(|step| step.id))
+        Vec::from_iter(steps.newest_first().iter().map(|kept| kept.step.id))
     };
     assert_eq!(kept(vec![], 70), Vec::from_iter((7..=70).rev()));
     // Their names alone take 1 MiB each.

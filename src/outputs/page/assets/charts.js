@@ -1,187 +1,152 @@
-// The four charts, each with its present figures above it. Their history lives in this tab alone.
+// The charts over time, each with its present figures above it, and the choice of range and span.
 
+import { NOW, address, go } from "./address.js";
+import { byId, choice, element, update } from "./dom.js";
+import { Plot, style } from "./plot.js";
 import * as text from "./text.js";
-const { element, update, joined, counted } = text;
 
-const KEPT_SECONDS = 300;
-const SHORTEST_AXIS_SECONDS = 60;
-const HEIGHT = 132;
+const RANGES = [
+  [900, "15 min"],
+  [3600, "1 h"],
+  [21_600, "6 h"],
+  [86_400, "24 h"],
+];
+const SHORTEST_AXIS_SECONDS = 120;
 
-const quantiles = (title, key, noun) => ({
-  key,
-  title,
-  format: text.seconds,
-  lines: { p50: (f) => f[key]?.p50_seconds, p99: (f) => f[key]?.p99_seconds },
-  exists: ({ overall }) => overall[key],
-  note: ({ overall: { [key]: all } }) =>
-    `Since the start: p50 ${text.seconds(all.p50_seconds)}, p99 ${text.seconds(all.p99_seconds)}` +
-    ` of ${counted(all.count, noun)}`,
-});
-
+// A line is the key of a point's value, and its name.
 const PANELS = [
-  quantiles("Time to first token", "first_token", "request"),
-  quantiles("Inter-token latency", "inter_token", "token"),
   {
-    ...quantiles("Time per output token", "per_output_token", "request"),
-    exists: ({ overall }) => overall.per_output_token && !overall.inter_token,
+    id: "latency",
+    title: "Token latency",
+    format: text.seconds,
+    lines: { latency: "mean", expected: "expected at this load" },
   },
   {
-    key: "tokens",
+    id: "first_token",
+    title: "Time to first token",
+    format: text.seconds,
+    lines: { first_p50: "p50", first_p99: "p99" },
+  },
+  {
+    id: "token",
+    title: "Token latency, percentiles",
+    format: text.seconds,
+    lines: { token_p50: "p50", token_p99: "p99" },
+  },
+  {
+    id: "tokens",
     title: "Tokens per second",
     format: text.number,
-    lines: { output: (f) => f.output_tokens?.per_second, input: (f) => f.input_tokens?.per_second },
-    exists: ({ overall }) => overall.output_tokens || overall.input_tokens || overall.requests,
-    note: ({ overall, recent, in_flight }) =>
-      joined(
-        recent?.requests?.per_second != null &&
-          `${text.number(recent.requests.per_second)} requests/s`,
-        in_flight != null && `${text.number(in_flight)} in flight`,
-        overall.output_tokens && `${text.number(overall.output_tokens.total)} generated in all`,
-      ),
+    lines: { output: "output", input: "input" },
   },
+  { id: "requests", title: "Requests per second", format: text.number, lines: { requests: "ended" } },
   {
-    key: "copies",
-    title: "Transfers",
-    format: text.byteRate,
-    lines: { H2D: (f) => f.h2d?.per_second, D2H: (f) => f.d2h?.per_second },
-    exists: ({ overall }) => overall.h2d || overall.d2h,
-    note({ overall, recent }) {
-      const speeds = (figures) =>
-        ["h2d", "d2h"]
-          .filter((key) => figures?.[key]?.while_copying != null)
-          .map((key) => `${key.toUpperCase()} ${text.byteRate(figures[key].while_copying)}`)
-          .join(", ");
-      if (speeds(recent)) return `While copying: ${speeds(recent)}`;
-      return speeds(overall) && `While copying, since the start: ${speeds(overall)}`;
-    },
+    id: "queue",
+    title: "Queue",
+    format: text.number,
+    lines: { in_flight: "in flight", waiting: "waiting" },
   },
+  { id: "kv_cache", title: "KV cache", format: text.percent, lines: { kv_cache: "in use" } },
+  {
+    id: "preemptions",
+    title: "Preemptions per second",
+    format: text.number,
+    lines: { preemptions: "sequences" },
+  },
+  { id: "copies", title: "Transfers", format: text.byteRate, lines: { h2d: "H2D", d2h: "D2H" } },
 ];
 
-const style = (name) => getComputedStyle(document.body).getPropertyValue(name);
-const colour = (name) => () => style(name);
+// What all the charts show: their axis, and the bands that are drawn behind their lines.
+let scene = { axis: [0, 1], bands: [] };
 
-// A lone point between two gaps has no line to show it.
-function lonePoints(plot, series) {
-  const values = plot.data[series];
-  return [...values.keys()].filter((at) => values[at - 1] == null && values[at + 1] == null);
+function drawBands(plot) {
+  const { ctx, bbox } = plot;
+  const place = (time) =>
+    Math.max(bbox.left, Math.min(bbox.left + bbox.width, plot.valToPos(time, "x", true)));
+  ctx.save();
+  for (const { start, end, colour } of scene.bands) {
+    ctx.fillStyle = style(colour);
+    ctx.fillRect(place(start), bbox.top, place(end) - place(start), bbox.height);
+  }
+  ctx.restore();
 }
 
-const hasHeight = (plot) => plot.data.slice(1).some((values) => values.some(Boolean));
+function chooseSpan(from, to) {
+  go({ ...NOW, range: address().range ?? Math.round(scene.range), from: Math.floor(from), to: Math.ceil(to) });
+}
 
-function options(format, onCursor) {
-  const axis = {
-    stroke: colour("--muted"),
-    font: `11px ${style("--sans")}`,
-    ticks: { show: false },
-  };
-  const line = (name) => ({
-    stroke: colour(name),
-    width: 1.75,
-    points: { show: true, size: 4, fill: colour(name), filter: lonePoints },
+function onDrag(plot) {
+  const { left, width } = plot.select;
+  plot.setSelect({ width: 0, height: 0 }, false);
+  if (width > 0) chooseSpan(plot.posToVal(left, "x"), plot.posToVal(left + width, "x"));
+}
+
+const TIME = {
+  isTime: true,
+  format: text.moment,
+  range: () => scene.axis,
+  axis: {
+    values: (_, ticks, __, ___, step) =>
+      ticks.map((tick) => text.clock(tick).slice(0, step < 60 ? 8 : 5)),
+  },
+};
+
+function chart({ id, title, format, lines }) {
+  const [isLead, keys, figures] = [id === "latency", Object.keys(lines), element("dl", {})];
+  const section = element("section", { id, className: "chart" }, element("h2", {}, title), figures);
+  byId(isLead ? "lead" : "charts")[isLead ? "prepend" : "append"](section);
+  const plot = new Plot(section, {
+    title,
+    format,
+    height: isLead ? 200 : 120,
+    lines: keys.map((key) => ({ name: lines[key], dashed: key === "expected" })),
+    x: TIME,
+    hooks: { drawClear: [drawBands], setSelect: [onDrag] },
   });
-  return {
-    width: 0,
-    height: HEIGHT,
-    padding: [10, 22, 0, 0],
-    legend: { show: false },
-    cursor: { y: false, drag: { x: false }, sync: { key: "time" } },
-    scales: {
-      x: { range: (_, from, to) => [Math.min(from, to - SHORTEST_AXIS_SECONDS), to] },
-      y: { range: (_, __, top) => [0, top > 0 ? top * 1.15 : 1] },
-    },
-    axes: [
-      {
-        ...axis,
-        size: 22,
-        space: 80,
-        grid: { show: false },
-        values: (_, ticks) => ticks.map(text.clock),
-      },
-      {
-        ...axis,
-        size: 62,
-        space: 28,
-        grid: { stroke: colour("--line"), width: 1 },
-        incrs: Array.from(
-          { length: 66 },
-          (_, at) => [1, 2, 5][at % 3] * Number(`1e${Math.floor(at / 3) - 8}`),
-        ),
-        values: (plot, ticks) =>
-          ticks.map((tick) => (tick === 0 || hasHeight(plot) ? format(tick) : null)),
-      },
-    ],
-    series: [{}, line("--first"), line("--second")],
-    hooks: { setCursor: [onCursor] },
-  };
-}
-
-class Chart {
-  data = [[], [], []];
-  figures = element("dl");
-  note = element("p", { className: "note" });
-
-  constructor(panel) {
-    const frame = element("div", { className: "plot", ariaHidden: "true" });
-    const title = element("h2", {}, panel.title);
-    this.panel = panel;
-    this.section = element(
-      "section",
-      { id: panel.key, hidden: true },
-      title,
-      this.figures,
-      frame,
-      this.note,
-    );
-    document.getElementById("charts").append(this.section);
-    this.plot = new uPlot(
-      options(panel.format, () => this.showFigures()),
-      this.data,
-      frame,
-    );
-    new ResizeObserver(() =>
-      this.plot.setSize({ width: frame.clientWidth, height: HEIGHT }),
-    ).observe(frame);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.plot.redraw());
-  }
-
-  add(time, service) {
-    const values = Object.values(this.panel.lines).map(
-      (read) => read(service?.recent ?? {}) ?? null,
-    );
-    const from = this.data[0].findLastIndex((old) => old < time - KEPT_SECONDS) + 1;
-    const to = this.data[0].findLastIndex((old) => old < time) + 1;
-    this.data = [time, ...values].map((value, at) => [...this.data[at].slice(from, to), value]);
-    if (service) {
-      this.section.hidden = !this.panel.exists(service);
-      if (!this.section.hidden) update(this.note, this.panel.note(service));
-    }
-    this.plot.setData(this.data);
-    this.showFigures();
-  }
-
-  // Those under the pointer, or else the newest.
-  showFigures() {
-    const at = this.plot?.cursor.idx ?? -1;
-    const figure = (name, line) =>
+  return ({ charts: points, present }) => {
+    section.hidden = !points.some((point) => keys.some((key) => key in point));
+    if (section.hidden) return;
+    plot.show(["time", ...keys].map((key) => points.map((point) => point[key] ?? null)));
+    const figure = (key) =>
       element(
         "div",
-        {},
-        element("dt", {}, name),
-        element("dd", {}, this.panel.format(this.data[line + 1].at(at))),
+        { className: key },
+        element("dt", {}, lines[key]),
+        element("dd", {}, format(present?.[key])),
       );
-    update(this.figures, ...Object.keys(this.panel.lines).map(figure));
+    update(figures, ...keys.map(figure));
+  };
+}
+
+const charts = PANELS.map(chart);
+
+const form = byId("span");
+const asLocal = (unix) => unix * 1000 - new Date(unix * 1000).getTimezoneOffset() * 60_000;
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const times = [form.from, form.to].map(({ value }) => new Date(value) / 1000);
+  chooseSpan(Math.min(...times), Math.max(...times));
+});
+
+export function showCharts(service, now) {
+  const { range, span, incidents, charts: points } = service;
+  const band = ({ kind, start, end }) => ({
+    start,
+    end: end ?? now,
+    colour: ["slower", "stalled"].includes(kind) ? "--bad-band" : "--warning-band",
+  });
+  const bands = incidents.filter((incident) => incident.service === service.id).map(band);
+  const { from, incident } = address();
+  if (from && span) bands.push({ ...span, colour: "--chosen-band" });
+  // A young service fills the width, so that its first minutes can be read.
+  const first = Math.min(points[0]?.time ?? now, now - SHORTEST_AXIS_SECONDS);
+  scene = { range, bands, axis: [Math.max(now - range, first), now] };
+
+  for (const show of charts) show(service);
+  choice("ranges", RANGES, range, (range) => go({ range }));
+  form.querySelector("[type=reset]").hidden = !from && !incident;
+  if (span && !form.contains(document.activeElement)) {
+    form.from.valueAsNumber = asLocal(Math.ceil(span.start));
+    form.to.valueAsNumber = asLocal(Math.floor(span.end));
   }
-}
-
-const charts = PANELS.map((panel) => new Chart(panel));
-
-// Without a service, or its recent figures, the point is a gap.
-export function addPoint(service, time = Date.now() / 1000) {
-  for (const chart of charts) chart.add(time, service);
-  document.getElementById("charts").hidden = charts.every((chart) => chart.section.hidden);
-}
-
-export function clearCharts() {
-  for (const chart of charts) [chart.data, chart.section.hidden] = [[[], [], []], true];
-  addPoint(null);
 }

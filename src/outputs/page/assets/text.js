@@ -1,4 +1,4 @@
-// Quantities as text, and text as elements. Nothing on the page is ever parsed as HTML.
+// Quantities as text.
 
 export const ABSENT = "–";
 
@@ -25,25 +25,24 @@ export const percent = orAbsent((share) => `${(share * 100).toFixed(share < 0.09
 export const watts = orAbsent((value) => `${whole.format(value)} W`);
 export const celsius = orAbsent((value) => `${whole.format(value)} °C`);
 export const gibibytes = orAbsent((value) => `${(value / 2 ** 30).toFixed(1)} GiB`);
-export const clock = (unix) => new Date(unix * 1000).toLocaleTimeString("en-GB");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+export const signed = (format) =>
+  orAbsent((value) => (value === 0 ? "0" : `${value < 0 ? "−" : "+"}${format(Math.abs(value))}`));
+
+const date = (unix) => new Date(unix * 1000);
+const day = (unix) => date(unix).toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+export const clock = (unix) => date(unix).toLocaleTimeString("en-GB");
+
+// The local time, with its date unless that is today's.
+export const moment = (unix) =>
+  day(unix) === day(Date.now() / 1000) ? clock(unix) : `${day(unix)} ${clock(unix)}`;
+
+export function length(seconds) {
+  if (seconds < 120) return `${Math.round(seconds)} s`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${digits.format(seconds / 3600)} h`;
 }
 
-// Changes only what differs, so that focus, a selection and an open menu outlast a poll.
-export function update(parent, ...children) {
-  const wanted = element("div", {}, ...children);
-  const fresh = [...wanted.childNodes];
-  while (parent.childNodes.length > fresh.length) parent.lastChild.remove();
-  fresh.forEach((node, at) => {
-    const old = parent.childNodes[at];
-    if (!old) parent.append(node);
-    else if (!old.cloneNode().isEqualNode(node.cloneNode())) old.replaceWith(node);
-    else if (old.nodeType === Node.ELEMENT_NODE) update(old, ...node.childNodes);
-  });
-}
+export const serviceName = ({ "service.name": name = "unnamed service", ...others }) =>
+  joined(name, ...Object.values(others));

@@ -1,6 +1,6 @@
 // How to send something to this exporter, for as long as nothing has arrived.
 
-import { element, update } from "./text.js";
+import { byId, element, update } from "./dom.js";
 
 const DEFAULT_ENDPOINT = "http://127.0.0.1:4318";
 
@@ -62,7 +62,7 @@ function introduction(intake, hasWays) {
 }
 
 export function showWelcome(intake) {
-  const section = document.getElementById("welcome");
+  const section = byId("welcome");
   section.hidden = !intake;
   if (!intake) return;
   const all = ways(intake);
