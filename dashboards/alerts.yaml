@@ -1,7 +1,8 @@
 # Prometheus rules for inferometer. docs/alerts.md says how to load and tune them, and holds each
 # alert's runbook. A rule can use the results of those above it in its group, so order matters.
+# Runbooks are linked below the external label `inferometer_docs`, or else on a local exporter.
 groups:
-  # The exporter finds incidents and their causes (docs/incidents.md). These rules only decide which of
+  # The exporter finds incidents and their causes (docs/concepts.md). These rules only decide which of
   # them are worth a notification.
   - name: inferometer-incidents
     rules:
@@ -66,7 +67,7 @@ groups:
             {{- or .Labels.exporter_url (print "http://" .Labels.instance) }}/incidents/{{ printf "%.0f" .Value }}
             {{- end }}
             {{- end }}
-          runbook_url: docs/alerts.md#tokenlatencyregression
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#tokenlatencyregression'
 
       # A slowdown that is too small to page, such as a creep. The exporter takes it for normal after a day,
       # so it would otherwise pass unseen.
@@ -82,7 +83,7 @@ groups:
           summary: *slower
           description: *command
           incident_url: *link
-          runbook_url: docs/alerts.md#tokenlatencydrift
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#tokenlatencydrift'
 
       - alert: TimeToFirstTokenRegression
         expr: inferometer:incident:service_change_ratio{kind="slower", latency="first_token"} >= 0.1
@@ -94,7 +95,7 @@ groups:
           summary: *slower
           description: *command
           incident_url: *link
-          runbook_url: docs/alerts.md#timetofirsttokenregression
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#timetofirsttokenregression'
 
       # Latency follows load all day, so only a large and lasting rise is worth a warning.
       - alert: LatencyRaisedByLoad
@@ -119,7 +120,7 @@ groups:
             {{- end }}.
           description: *command
           incident_url: *link
-          runbook_url: docs/alerts.md#latencyraisedbyload
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#latencyraisedbyload'
 
       # `for` lets a new pod's prefix cache warm up.
       - alert: LatencyRaisedByWaste
@@ -142,7 +143,7 @@ groups:
             {{- end }}.
           description: *command
           incident_url: *link
-          runbook_url: docs/alerts.md#latencyraisedbywaste
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#latencyraisedbywaste'
 
       # The incident opens 30 s into a stall. Each pod has its own alert, since each needs its own restart.
       - alert: TokenGenerationStalled
@@ -171,7 +172,7 @@ groups:
             {{- or .Labels.exporter_url (print "http://" .Labels.instance) }}/incidents/{{ printf "%.0f" .Value }}
             {{- end }}
             {{- end }}
-          runbook_url: docs/alerts.md#tokengenerationstalled
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#tokengenerationstalled'
 
   - name: inferometer-requests
     rules:
@@ -194,7 +195,7 @@ groups:
             {{- range printf `topk(1, sum by (error_type) (inferometer:requests:increase5m{k8s_namespace_name=%q, service_name=%q, gen_ai_request_model=%q, error_type!~"|cancelled|4[01].|42[0-8]"}))` $labels.k8s_namespace_name $labels.service_name $labels.gen_ai_request_model | query }},
             most often with {{ .Labels.error_type }}
             {{- end }}.
-          runbook_url: docs/alerts.md#requestsfailing
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#requestsfailing'
 
   # An exporter knows only its own node. These rules compare nodes, one load class at a time: the time that
   # some steps took, against what the same steps cost elsewhere. `hardware` is a part of the class.
@@ -240,7 +241,7 @@ groups:
             Steps of {{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }}
             take {{ printf "%.2f" $value | humanizePercentage }} longer on {{ or $labels.k8s_pod_name $labels.instance $labels.service_instance_id }}
             than on the other replicas, at the same load{{ with $labels.hardware }} on {{ . }}{{ end }}.
-          runbook_url: docs/alerts.md#replicaslower
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#replicaslower'
 
       # Version strings cannot be ordered, so the newest is the one that appeared last within a day.
       - record: inferometer:version:present
@@ -281,12 +282,12 @@ groups:
             Steps of {{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }}
             take {{ printf "%.2f" $value | humanizePercentage }} longer in version {{ $labels.service_version }}
             than in older ones, at the same load{{ with $labels.hardware }} on {{ . }}{{ end }}.
-          runbook_url: docs/alerts.md#newversionslower
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#newversionslower'
 
   - name: inferometer-objective
     rules:
       # THE OBJECTIVE: this share of requests gets its first token within `le` seconds. `le` must be
-      # a bound of the histogram (docs/metrics.md). The Helm chart sets the two marked lines.
+      # a bound of the histogram (docs/reference.md). The Helm chart sets the two marked lines.
       - record: inferometer:objective:target
         expr: vector(0.99) # objective.target
         labels:
@@ -341,7 +342,7 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }} spent its budget for slow first tokens {{ printf "%.0f" $value }} times too fast in the last hour.'
-          runbook_url: docs/alerts.md#latencybudgetfastburn
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#latencybudgetfastburn'
 
       - alert: LatencyBudgetSlowBurn
         expr: |
@@ -352,7 +353,7 @@ groups:
           severity: warning
         annotations:
           summary: '{{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }} spent its budget for slow first tokens {{ printf "%.0f" $value }} times too fast in the last six hours.'
-          runbook_url: docs/alerts.md#latencybudgetslowburn
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#latencybudgetslowburn'
 
       # Fires if the threshold is not a bound of the histogram, or if only the native histogram (the name
       # without a suffix) is scraped. Either would silently disable the burn alerts.
@@ -367,7 +368,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }} has no classic bucket at the objective's threshold."
-          runbook_url: docs/alerts.md#latencyobjectiveunmeasured
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#latencyobjectiveunmeasured'
 
   - name: inferometer-gpu
     rules:
@@ -393,7 +394,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.event_type }} copies of {{ $labels.service_name }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }} on GPU {{ $labels.gpu }}{{ with $labels.gpu_uuid }} ({{ . }}){{ end }} of {{ or $labels.instance $labels.service_instance_id }} run at {{ humanizePercentage $value }} of their usual bandwidth."
-          runbook_url: docs/alerts.md#copybandwidthcollapse
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#copybandwidthcollapse'
 
       # Throttling is intermittent, so this measures its share of the time. A busy GPU normally runs at its
       # power cap, so that reason counts only while a service on the same exporter is slow.
@@ -407,7 +408,7 @@ groups:
           severity: warning
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} is throttled ({{ $labels.reason }}) {{ humanizePercentage $value }} of the time."
-          runbook_url: docs/alerts.md#gputhrottled
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#gputhrottled'
 
       - alert: GpuUncorrectedErrors
         expr: increase(hw_errors_total{hw_type="gpu", error_type="uncorrected"}[30m]) > 0
@@ -415,7 +416,7 @@ groups:
           severity: critical
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} had a memory error that it could not correct."
-          runbook_url: docs/alerts.md#gpuuncorrectederrors
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#gpuuncorrectederrors'
 
       # Only a warning, because an application's bug can raise an Xid and a few corrected errors are normal.
       - alert: GpuErrors
@@ -426,7 +427,7 @@ groups:
           severity: warning
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ or $labels.instance $labels.service_instance_id }} reports {{ $labels.error_type }} errors."
-          runbook_url: docs/alerts.md#gpuerrors
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#gpuerrors'
 
   - name: inferometer-data
     rules:
@@ -452,7 +453,7 @@ groups:
           severity: warning
         annotations:
           summary: "No metrics arrive from {{ or $labels.instance $labels.service_instance_id \"any inferometer exporter\" }}."
-          runbook_url: docs/alerts.md#inferometerdown
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#inferometerdown'
 
       - record: inferometer:token_series:count
         expr: count by (k8s_namespace_name, service_name, gen_ai_request_model) (inferometer_tokens_total{type="output"})
@@ -472,7 +473,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }} was busy, and its token metrics have gone."
-          runbook_url: docs/alerts.md#tokenmetricsmissing
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#tokenmetricsmissing'
 
       # A source that never worked, such as the GPU source on a node without GPUs, does not fire.
       - alert: InferometerSourceFailing
@@ -482,7 +483,7 @@ groups:
           severity: warning
         annotations:
           summary: "The exporter at {{ or $labels.instance $labels.service_instance_id }} can no longer read {{ $labels.source }}."
-          runbook_url: docs/alerts.md#inferometersourcefailing
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#inferometersourcefailing'
 
       # `for` is longer than the range, so a single burst does not fire. The excluded reasons lose no
       # metrics, only logs that an SDK also sent, slow-step traces or lines of the event log.
@@ -500,7 +501,7 @@ groups:
           severity: warning
         annotations:
           summary: "inferometer at {{ or $labels.instance $labels.service_instance_id }} keeps losing data{{ with $labels.service_name }} of {{ . }}{{ end }}: {{ $labels.reason }}."
-          runbook_url: docs/alerts.md#inferometerdatadropped
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#inferometerdatadropped'
 
       # A hook fails once and then stays off, possibly before the first scrape, so this tests the count and
       # not its rate. The exporter may keep the count after the engine restarts, so the alert ends after a
@@ -516,7 +517,7 @@ groups:
           severity: warning
         annotations:
           summary: "The plugin in {{ $labels.service_name }} on {{ or $labels.k8s_pod_name $labels.instance $labels.service_instance_id }} has stopped recording some metrics: {{ $labels.reason }}."
-          runbook_url: docs/alerts.md#inferometerhookfailed
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#inferometerhookfailed'
 
       # A profiler rarely runs for an hour. Capture that has stopped stays so until the engine restarts, so
       # the alert ends after a day.
@@ -529,7 +530,7 @@ groups:
           severity: warning
         annotations:
           summary: "GPU work of {{ $labels.service_name }} on {{ or $labels.k8s_pod_name $labels.instance $labels.service_instance_id }} has not been captured for an hour: {{ $labels.state }}."
-          runbook_url: docs/alerts.md#inferometercapturestopped
+          runbook_url: '{{ or $externalLabels.inferometer_docs "http://localhost:9464/docs" }}/alerts.md#inferometercapturestopped'
 
   # Two rules from above, for a Prometheus that keeps only native histograms. VictoriaMetrics lacks these
   # functions, so delete this group for vmalert. The Helm chart expects it to be the last.

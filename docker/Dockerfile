@@ -17,7 +17,7 @@ COPY . .
 FROM source AS build-exporter
 RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,id=inferometer-target,target=/src/target,sharing=locked \
-    find crates src -type f -exec touch {} + \
+    find build.rs crates docs src -type f -exec touch {} + \
     && cargo build --locked --release --package inferometer --package inferometer-capture \
     && install -D --target-directory=/out/bin \
         target/release/inferometer target/release/libinferometer_capture.so \
@@ -27,7 +27,7 @@ RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,
 FROM source AS build-demo
 RUN --mount=type=cache,id=inferometer-registry,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,id=inferometer-target,target=/src/target,sharing=locked \
-    find crates src -type f -exec touch {} + \
+    find build.rs crates docs src -type f -exec touch {} + \
     && cargo build --locked --release --package inferometer-demo \
     && install -D --target-directory=/out/bin target/release/inferometer-demo \
     && scripts/notices inferometer-demo >/out/THIRD-PARTY-NOTICES \

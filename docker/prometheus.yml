@@ -1,6 +1,9 @@
 global:
   scrape_interval: 15s
   evaluation_interval: 30s
+  external_labels:
+    # Where a browser finds the runbooks. The exporter serves the manual.
+    inferometer_docs: http://127.0.0.1:9464/docs
 
 rule_files:
   - alerts.yaml

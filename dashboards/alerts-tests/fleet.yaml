@@ -112,7 +112,7 @@ tests:
           - exp_labels: { severity: warning, service_name: slow, k8s_pod_name: b, hardware: 2x NVIDIA H100 }
             exp_annotations:
               summary: Steps of slow take 20% longer on b than on the other replicas, at the same load on 2x NVIDIA H100.
-              runbook_url: docs/alerts.md#replicaslower
+              runbook_url: http://localhost:9464/docs/alerts.md#replicaslower
 
   - name: a new version is compared with the old at equal load, beside it or after it
     interval: 1m
@@ -238,11 +238,11 @@ tests:
           - exp_labels: { severity: warning, service_name: slow, service_version: "10", hardware: 2x NVIDIA H100 }
             exp_annotations:
               summary: Steps of slow take 20% longer in version 10 than in older ones, at the same load on 2x NVIDIA H100.
-              runbook_url: docs/alerts.md#newversionslower
+              runbook_url: http://localhost:9464/docs/alerts.md#newversionslower
           - exp_labels: { severity: warning, service_name: replaced, service_version: "10" }
             exp_annotations:
               summary: Steps of replaced take 15% longer in version 10 than in older ones, at the same load.
-              runbook_url: docs/alerts.md#newversionslower
+              runbook_url: http://localhost:9464/docs/alerts.md#newversionslower
     promql_expr_test:
       - expr: ALERTS{alertname="ReplicaSlower"}
         eval_time: 30m

@@ -141,19 +141,19 @@ tests:
               summary: Tokens of chat (llama) in prod take 14% longer at the same load on chat-0, since version 0.33 replaced 0.32. Most of the added time is in down_proj.
               description: "To see more, run: inferometer incidents '10.0.0.7:9464' --id 999999999999"
               incident_url: http://10.0.0.7:9464/incidents/999999999999
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, kind: slower, latency: token, service_name: chat, gen_ai_request_model: llama }
             exp_annotations:
               summary: Tokens of chat (llama) take 30% longer at the same load on node-a. GPU 2 is throttled.
               description: "To see more, run: inferometer incidents 'https://10.0.0.9:9464' --id 3"
               incident_url: https://10.0.0.9:9464/incidents/3
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, kind: slower, latency: token, service_name: pushed }
             exp_annotations:
               summary: Tokens of pushed take 250% longer at the same load on node-b. GPU 3 is slower than the others.
               description: "To see more, run this on node-b: inferometer incidents localhost:9464 --id 4"
               incident_url: ""
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, kind: slower, latency: token, service_name: 'a"} or {{ .x }}''$(b)' }
             exp_annotations:
               summary: >-
@@ -162,31 +162,31 @@ tests:
               description: >-
                 To see more, run: inferometer incidents 'it'\''s $(c):9464' --id 5
               incident_url: http://it's $(c):9464/incidents/5
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, kind: slower, latency: token, service_name: cpu }
             exp_annotations:
               summary: Tokens of cpu take 20% longer at the same load. The engine is short of CPU.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, kind: slower, latency: token, service_name: pauses }
             exp_annotations:
               summary: Tokens of pauses take 20% longer at the same load. Most steps are as fast as before, and a few pause.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, kind: slower, latency: token, service_name: outside_steps }
             exp_annotations:
               summary: Tokens of outside_steps take 20% longer at the same load. The added time is outside the engine's steps.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
           - exp_labels: { severity: critical, kind: slower, latency: token, service_name: unknown }
             exp_annotations:
               summary: Tokens of unknown take 20% longer at the same load. No single cause stands out.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#tokenlatencyregression
+              runbook_url: http://localhost:9464/docs/alerts.md#tokenlatencyregression
 
   - name: a small slowdown warns after an hour, unless it has paged
     interval: 1m
@@ -269,31 +269,31 @@ tests:
               summary: Tokens of batch_size take 60% longer on a:9464 because batches are larger. Add replicas, or cap the sequences in a batch.
               description: "To see more, run: inferometer incidents 'a:9464' --id 7"
               incident_url: http://a:9464/incidents/7
-              runbook_url: docs/alerts.md#latencyraisedbyload
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbyload
           - exp_labels: { severity: warning, kind: load, latency: token, service_name: context_length }
             exp_annotations:
               summary: Tokens of context_length take 60% longer because contexts are longer. Add replicas, or limit the length of contexts.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#latencyraisedbyload
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbyload
           - exp_labels: { severity: warning, kind: load, latency: token, service_name: prefills }
             exp_annotations:
               summary: Tokens of prefills take 60% longer because more prefills share their steps. Cap the prefill tokens in a step, or add replicas.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#latencyraisedbyload
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbyload
           - exp_labels: { severity: warning, kind: load, latency: first_token, service_name: queue }
             exp_annotations:
               summary: First tokens of queue take 60% longer because requests wait in the queue. Add replicas, or shed load.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#latencyraisedbyload
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbyload
           - exp_labels: { severity: warning, kind: load, latency: first_token, service_name: prompt_length }
             exp_annotations:
               summary: First tokens of prompt_length take 60% longer because prompts are longer. Find the client that sends them, or add replicas.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#latencyraisedbyload
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbyload
       - alertname: LatencyRaisedByWaste
         eval_time: 10m
         exp_alerts:
@@ -302,19 +302,19 @@ tests:
               summary: Tokens of preemption take 15% longer because requests are preempted. Give the KV cache more memory, or cap the sequences in a batch.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#latencyraisedbywaste
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbywaste
           - exp_labels: { severity: warning, kind: waste, latency: first_token, service_name: cache_misses }
             exp_annotations:
               summary: First tokens of cache_misses take 15% longer because the prefix cache hits less. Check the routing, and whether the start of prompts changed.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#latencyraisedbywaste
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbywaste
           - exp_labels: { severity: warning, kind: waste, latency: token, service_name: accepted_drafts }
             exp_annotations:
               summary: Tokens of accepted_drafts take 15% longer because fewer drafts are accepted. Check the draft model, or draft fewer tokens.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#latencyraisedbywaste
+              runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbywaste
       - alertname: TimeToFirstTokenRegression
         eval_time: 10m
         exp_alerts:
@@ -323,7 +323,7 @@ tests:
               summary: First tokens of prefill take 30% longer at the same load. Prefill is slower.
               description: ""
               incident_url: ""
-              runbook_url: docs/alerts.md#timetofirsttokenregression
+              runbook_url: http://localhost:9464/docs/alerts.md#timetofirsttokenregression
     promql_expr_test:
       - expr: ALERTS{severity="critical"}
         eval_time: 10m
@@ -351,7 +351,7 @@ tests:
               summary: api in prod has requests and makes no tokens on api-0.
               description: "To see more, run: inferometer incidents 'a:9464' --id 8"
               incident_url: http://a:9464/incidents/8
-              runbook_url: docs/alerts.md#tokengenerationstalled
+              runbook_url: http://localhost:9464/docs/alerts.md#tokengenerationstalled
     promql_expr_test:
       - expr: count by (service_name) (ALERTS{alertname="TokenGenerationStalled", alertstate="firing"})
         eval_time: 2m

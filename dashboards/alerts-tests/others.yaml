@@ -326,8 +326,8 @@ tests:
           - exp_labels: { severity: critical, service_name: failing }
             exp_annotations:
               summary: 20% of the requests to failing fail, most often with engine_error.
-              runbook_url: docs/alerts.md#requestsfailing
+              runbook_url: http://localhost:9464/docs/alerts.md#requestsfailing
           - exp_labels: { severity: critical, service_name: native }
             exp_annotations:
               summary: 50% of the requests to native fail, most often with timeout.
-              runbook_url: docs/alerts.md#requestsfailing
+              runbook_url: http://localhost:9464/docs/alerts.md#requestsfailing

@@ -145,6 +145,7 @@ DASHBOARD = page(
                     "Spans, and recorders' batches of totals, taken in each second.",
                     "cps",
                     Query(exporter_rate("accepted", f"{NODE}, source"), "{{source}}: " + NODE_NAME),
+                    empty="Nothing has arrived.",
                 ),
                 graph(
                     "Calls by service",
@@ -155,6 +156,7 @@ DASHBOARD = page(
                         total(SERVICE, rate("inferometer_op_duration_seconds_count", IN_GPU)),
                         SERVICE_NAME,
                     ),
+                    empty="No ops or spans.",
                 ),
             ],
             [
@@ -166,6 +168,7 @@ DASHBOARD = page(
                         f"min by ({NODE}, source) ({exporter_gauge('source_success')})",
                         "{{source}}: " + NODE_NAME,
                     ),
+                    empty="No exporter",
                 ),
                 graph(
                     "Source poll time",
@@ -175,6 +178,7 @@ DASHBOARD = page(
                         f"max by ({NODE}, source) ({exporter_gauge('source_duration_seconds')})",
                         "{{source}}: " + NODE_NAME,
                     ),
+                    empty="No exporter",
                 ),
             ],
         ],
@@ -185,6 +189,7 @@ DASHBOARD = page(
                     "Label sets in use against --max-series.",
                     "percentunit",
                     Query(SERIES_USAGE, NODE_NAME),
+                    empty="No exporter",
                 ).max(1),
                 graph(
                     "Op series by service",
@@ -196,6 +201,7 @@ DASHBOARD = page(
                         f" ({select('inferometer_op_duration_seconds_count', IN_GPU)})",
                         SERVICE_NAME,
                     ),
+                    empty="No ops or spans.",
                 ),
                 graph(
                     "Overflow",
@@ -203,6 +209,7 @@ DASHBOARD = page(
                     " lost.",
                     "cps",
                     Query(exporter_rate("overflowed"), NODE_NAME),
+                    empty="No exporter",
                 ),
             ]
         ],

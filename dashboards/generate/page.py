@@ -5,7 +5,7 @@ from itertools import count
 
 from grafana_foundation_sdk.builders import dashboard
 from grafana_foundation_sdk.models import dashboard as model
-from panels import DATA_SOURCE, Panel
+from panels import DATA_SOURCE, Annotation, Panel
 from promql import IN_NODE, NODE, select
 
 TAG = "inferometer"
@@ -21,7 +21,13 @@ _ANY_WORK = (
 _ANY_GPU = '__name__=~"inferometer_op_duration_seconds_count|hw_gpu_memory_limit_bytes"'
 
 
-def page(uid: str, title: str, text: str, rows: Mapping[str, Sequence[Line]]) -> model.Dashboard:
+def page(
+    uid: str,
+    title: str,
+    text: str,
+    rows: Mapping[str, Sequence[Line]],
+    annotations: Sequence[Annotation] = (),
+) -> model.Dashboard:
     others = (
         dashboard.DashboardLink("inferometer")
         .type(model.DashboardLinkType.DASHBOARDS)
@@ -54,7 +60,9 @@ def page(uid: str, title: str, text: str, rows: Mapping[str, Sequence[Line]]) ->
         for line in lines:
             for panel in line:
                 board.with_panel(panel.id(next(ids)).span(COLUMNS // len(line)))
-    return board.build()
+    built = board.build()
+    built.annotations = model.AnnotationContainer(list_val=list(annotations))
+    return built
 
 
 def _filters() -> list[dashboard.QueryVariable]:

@@ -9,6 +9,7 @@ from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.builders.dashboard import FieldColor, ThresholdsConfig
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models.dashboard import (
+    AnnotationQuery,
     DynamicConfigValue,
     FieldColorModeId,
     Threshold,
@@ -30,7 +31,18 @@ class Query(NamedTuple):
     exemplars: bool = False
 
 
-def graph(title: str, text: str, unit: str, *queries: Query, empty: str = "") -> timeseries.Panel:
+class Annotation(AnnotationQuery):
+    """Marks the graphs wherever a query has a value. The SDK lacks these fields of Prometheus's."""
+
+    def __init__(self, name: str, color: str, query: Query, text: str) -> None:
+        super().__init__(name=name, datasource=DATA_SOURCE, enable=True, icon_color=color)
+        self._own = {"expr": query.expr, "titleFormat": query.legend, "textFormat": text}
+
+    def to_json(self) -> dict[str, object]:
+        return {**super().to_json(), **self._own, "step": "30s"}
+
+
+def graph(title: str, text: str, unit: str, *queries: Query, empty: str) -> timeseries.Panel:
     legend = (
         options.VizLegendOptions()
         .show_legend(True)
@@ -55,7 +67,7 @@ def number(
     text: str,
     unit: str,
     query: Query,
-    empty: str = "",
+    empty: str,
     limits: tuple[float, float] | None = None,
 ) -> stat.Panel:
     """The value at the end of the time range, orange from the first limit and red from the second.
@@ -78,7 +90,7 @@ def number(
     )
 
 
-def ranking(title: str, text: str, unit: str, query: Query, empty: str = "") -> bargauge.Panel:
+def ranking(title: str, text: str, unit: str, query: Query, empty: str) -> bargauge.Panel:
     """The ten largest values at the end of the time range."""
     top = query._replace(expr=f"sort_desc(topk(10, {query.expr}))")
     return (
@@ -86,6 +98,8 @@ def ranking(title: str, text: str, unit: str, query: Query, empty: str = "") -> 
         .unit(unit)
         .height(9)
         .min(0)
+        # Without a display name, a bar gauge hides the name of its only series.
+        .display_name("${__field.displayName}")
         .targets([target.instant() for target in _targets([top])])
         .reduce_options(options.ReduceDataOptions().calcs(["lastNotNull"]))
         .orientation(common.VizOrientation.HORIZONTAL)
@@ -114,8 +128,7 @@ def heat_map(title: str, text: str, buckets: str, empty: str) -> heatmap.Panel:
 
 
 def _described(panel: P, title: str, text: str, empty: str) -> P:
-    panel.title(title).description(text).datasource(DATA_SOURCE)
-    return panel.no_value(empty) if empty else panel
+    return panel.title(title).description(text).datasource(DATA_SOURCE).no_value(empty)
 
 
 def _targets(queries: Sequence[Query]) -> list[prometheus.Dataquery]:

@@ -4,7 +4,7 @@ from page import Line
 from panels import Query, graph
 from promql import IN_SERVICE, SERVICE, SERVICE_NAME, rate, ratio, select, total
 
-PLUGIN = "Needs the vLLM plugin"
+PLUGIN = "Needs an engine's plugin"
 
 
 def _rate(counter: str) -> str:

@@ -3,7 +3,15 @@
 from collections.abc import Callable
 
 from host_cpu import HOST_CPU
-from incidents import AT_EQUAL_LOAD, CAUSES, OBSERVED_AND_EXPECTED, OPEN_INCIDENTS, SHARE_JUDGED
+from incidents import (
+    ANNOTATIONS,
+    AT_EQUAL_LOAD,
+    AT_EQUAL_LOAD_BY,
+    CAUSES,
+    OBSERVED_AND_EXPECTED,
+    OPEN_INCIDENTS,
+    SHARE_JUDGED,
+)
 from page import Line, page
 from panels import Panel, Query, graph, heat_map, number
 from promql import (
@@ -124,10 +132,17 @@ def tokens(kind: str) -> Query:
     return Query(total(SERVICE, rate(TOKENS, IN_SERVICE, f'type="{kind}"')), SERVICE_NAME)
 
 
-STAGE_SHARES = (
-    f"{total(f'{SERVICE}, stage', rate(f'{STAGES}_sum', IN_SERVICE))} / on ({SERVICE})"
-    f" group_left () ({total(SERVICE, rate(f'{REQUESTS}_sum', IN_SERVICE))} > 0)"
+def as_stage(name: str, histogram: str) -> str:
+    seconds = total(SERVICE, rate(f"{histogram}_sum", IN_SERVICE))
+    return f'label_replace({seconds}, "stage", "{name}", "", "")'
+
+
+# A plugin records no stages, but its tokens tell these two.
+STAGE_TIME = (
+    f"({total(f'{SERVICE}, stage', rate(f'{STAGES}_sum', IN_SERVICE))} or on ({SERVICE})"
+    f" ({as_stage('until the first token', FIRST_TOKEN)} or {as_stage('decode', INTER_TOKEN)}))"
 )
+STAGE_SHARES = f"{STAGE_TIME} / on ({SERVICE}) group_left () ({total(SERVICE, STAGE_TIME)} > 0)"
 
 DASHBOARD = page(
     "token-latency",
@@ -150,6 +165,10 @@ DASHBOARD = page(
                 ),
             ],
             [OBSERVED_AND_EXPECTED, CAUSES],
+            AT_EQUAL_LOAD_BY,
+        ],
+        "Is it the queue or the caches?": SCHEDULER,
+        "What do users see?": [
             [
                 number(
                     "Token latency now, p99",
@@ -225,12 +244,12 @@ DASHBOARD = page(
                 ),
                 graph(
                     "Stage shares",
-                    "Time in each stage as a share of the time of requests. Stages may overlap or"
-                    " serve a whole batch, so they need not add up to 100%.",
+                    "Each stage's share of the time of all stages. Without stages, requests are"
+                    " split at their first token.",
                     "percentunit",
                     Query(STAGE_SHARES, "{{stage}}: " + SERVICE_NAME),
-                    empty="Needs stages from the recorder or an engine's spans.",
-                ),
+                    empty=NO_TOKENS,
+                ).max(1),
             ]
         ],
         "Percentiles": [
@@ -242,8 +261,8 @@ DASHBOARD = page(
             distribution(
                 "Inter-token latency",
                 INTER_TOKEN,
-                "From one token to the next, so it shows stalls. It needs the recorder.",
-                empty="Needs the recorder. For request spans, see Time per output token below.",
+                "From one token to the next, so it shows stalls.",
+                empty="Needs a plugin, the proxy or the recorder. See Time per output token below.",
             ),
             distribution(
                 "Time per output token",
@@ -258,18 +277,21 @@ DASHBOARD = page(
                     "Tokens generated each second.",
                     "suffix: tokens/s",
                     tokens("output"),
+                    empty="No tokens counted",
                 ),
                 graph(
                     "Input throughput",
                     "Prompt tokens read each second. Long prompts hold up other requests' tokens.",
                     "suffix: tokens/s",
                     tokens("input"),
+                    empty="No tokens counted",
                 ),
                 graph(
                     "Requests",
                     "Requests that ended each second.",
                     "reqps",
                     Query(requests(), SERVICE_NAME),
+                    empty="No request has ended.",
                 ),
             ],
             [
@@ -278,7 +300,7 @@ DASHBOARD = page(
                     "Requests that have started and not ended.",
                     "short",
                     Query(IN_FLIGHT, SERVICE_NAME),
-                    empty="Needs the recorder: a span arrives only when its request has ended.",
+                    empty="Needs a plugin, the proxy or the recorder. A span comes at the end.",
                 ),
                 graph(
                     "Failed requests",
@@ -295,7 +317,7 @@ DASHBOARD = page(
                 lengths("Reply length", "Tokens in the reply to a successful request.", "output"),
             ],
         ],
-        "Is it the queue or the caches?": SCHEDULER,
         "Is it the host's CPU?": [HOST_CPU],
     },
+    ANNOTATIONS,
 )

@@ -1,4 +1,4 @@
-# docs/deployment.md has examples. A value that ends in "Secret" is the name of a Secret that you
+# docs/install.md has examples. A value that ends in "Secret" is the name of a Secret that you
 # have made in the release's namespace. No value holds a secret itself.
 
 image:
@@ -13,7 +13,7 @@ imagePullSecrets: []
 # The name of the Service and the other objects, in place of one made from the release's name.
 fullnameOverride: ""
 
-# The exporter's config file, as in docs/configuration.md. A change restarts the pods.
+# The exporter's config file, as in docs/reference.md. A change restarts the pods.
 config: {}
 #  ops:
 #    - drop: 'GET /(health|metrics)'
@@ -29,13 +29,10 @@ listenAddress: 0.0.0.0
 # Where the exporter keeps what steps should cost, and its incidents. Without that, a slowdown that
 # arrives with a new exporter pod is learnt as normal.
 state:
-  # hostPath  A folder on each node. An init container hands it to the pod's user, as root with only
-  #           CAP_CHOWN. The `baseline` and `restricted` Pod Security Standards refuse such a pod.
-  # claim     A folder for each node in existingClaim, which must be ReadWriteMany.
-  # emptyDir  Outlives a restart of the container, but not the pod.
-  # "off"     Nothing is kept.
-  # auto      claim if existingClaim is set; emptyDir if the namespace's label enforces one of those
-  #           standards; and otherwise hostPath. `helm template` cannot see the label.
+  # `hostPath` is a folder on each node, which an init container hands over as root with only CAP_CHOWN.
+  # `claim` is a folder for each node in existingClaim, which must be ReadWriteMany. `emptyDir` does
+  # not outlive the pod, and "off" keeps nothing. `auto` is claim if one is named, emptyDir if the
+  # namespace enforces the `baseline` or `restricted` standard, and otherwise hostPath.
   storage: auto
   # Each release gets NAMESPACE/NAME under it.
   hostPath: /var/lib/inferometer-pods
@@ -54,11 +51,11 @@ ingest:
 metrics:
   # Keys `tls.crt` and `tls.key`. Turns TLS on.
   tlsSecret: ""
-  # Key `web-config.yml`, for basic auth or client certificates, as in docs/security.md. It replaces
+  # Key `web-config.yml`, for basic auth or client certificates, as in docs/install.md. It replaces
   # the file that tlsSecret alone would give, and finds that Secret's keys in /etc/tls.
   webConfigSecret: ""
 
-# OTLP push, as in docs/otlp-push.md. It is off while there is no endpoint.
+# OTLP push, as in docs/install.md. It is off while there is no endpoint.
 push:
   endpoint: ""
   # grpc, http/protobuf or http/json. If empty, grpc on port 4317 and else http/protobuf.
@@ -99,10 +96,13 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+  # Where the alerts' runbook links lead: your copy of the docs folder, or an exporter's /docs. The
+  # default opens through `kubectl port-forward`.
+  docsURL: http://localhost:9464/docs
   # The rules for a Prometheus that keeps only native histograms. VictoriaMetrics refuses them.
   nativeHistograms: true
   # This share of requests (target) gets its first token within this many seconds (threshold). The
-  # threshold is one of the bounds of time to first token in docs/metrics.md.
+  # threshold is one of the bounds of time to first token in docs/reference.md.
   objective:
     target: 0.99
     threshold: 1

@@ -59,6 +59,14 @@ class View:
         """The last value of each line of a panel, by its legend."""
         return {line.legend: line.values[-1] for lines in self.queries(title) for line in lines}
 
+    def annotations(self, name: str) -> list[str]:
+        """The titles of the marks that the token latency dashboard draws."""
+        [query] = [
+            it for it in DASHBOARDS["token-latency"]["annotations"]["list"] if it["name"] == name
+        ]
+        reply = self._get("query_range", query=self._fill(query["expr"]), step=2, **self._range())
+        return [_series(result, query["titleFormat"]).legend for result in reply["result"]]
+
     def exemplars(self, title: str) -> list[Labels]:
         return [
             exemplar["labels"]

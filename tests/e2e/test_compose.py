@@ -112,7 +112,7 @@ def test_the_ollama_example_and_the_sidecar_start_a_proxy_on_the_port_that_they_
     config = run("docker-compose", f"--file={DOCKER}/ollama.yaml", "config", "--format=json")
     exporter = json.loads(config)["services"]["exporter"]
     assert {port["host_ip"] for port in exporter["ports"]} == {"127.0.0.1"}
-    [pod] = [text for text in snippets(DOCS / "deployment.md", "yaml") if "--proxy" in text]
+    [pod] = [text for text in snippets(DOCS / "install.md", "yaml") if "--proxy" in text]
     sidecar = yaml.safe_load(pod)["containers"][1]
     for arguments, ports in [
         (exporter["command"], [port["target"] for port in exporter["ports"]]),

@@ -1,5 +1,6 @@
 """One command on a live vLLM. Each test compares what it added with what vLLM itself counted."""
 
+import itertools
 import json
 import re
 import subprocess
@@ -11,8 +12,11 @@ from pathlib import Path
 
 import openai
 import pytest
+from browser import chromium
 from exporters import Serve
+from grafana import DASHBOARDS, PANELS, View
 from live_vllm import MODEL, Vllm
+from playwright.sync_api import expect
 from programs import free_address, get
 from rules import RulingPrometheus, without_waits
 
@@ -283,6 +287,50 @@ def test_the_report_ranks_the_forward_pass_first_and_shows_the_modules_in_it(exp
     tables = [table for table in report.split("\n\n") if " per " in table.split("\n")[0]]
     assert "llm_request" in report
     assert not re.search("llm_request|Load model", "".join(tables))
+
+
+def test_the_page_shows_the_queue_the_modules_and_the_slow_steps_timeline(exporter, vllm):
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(f"http://{exporter.address}/")
+        expect(page.locator("#incidents")).to_contain_text("Stalled")
+        for chart in ("latency", "first_token", "tokens", "queue", "kv_cache", "preemptions"):
+            expect(page.locator(f"#{chart}")).to_be_visible()
+        page.get_by_role("button", name="decode").click()
+        page.get_by_role("button", name="inside the model").click()
+        page.get_by_label("Search ops").fill("down")
+        expect(page.locator("#ops tbody tr").first).to_contain_text("down_proj")
+        page.locator("#slow tbody a").first.click()
+        expect(page.locator("#timeline")).to_contain_text(re.compile("sequences? decoding"))
+        expect(page.locator("#timeline .lanes")).to_contain_text("forward")
+
+
+def test_every_panel_that_needs_no_gpu_has_data(launcher, exporter, vllm):
+    prometheus = RulingPrometheus(launcher, exporter.address)
+    prometheus.wait_for("inferometer_build_info")
+    start = int(time.time())
+    for turn in itertools.count():
+        vllm.ask("completions", prompt=prompt(900 + turn, 9), max_tokens=40)
+        if time.time() > start + 16:
+            break
+    view = View(prometheus, start, int(time.time()), {"__rate_interval": "15s", "earlier": "6s"})
+    titles = (panel["title"] for panel in DASHBOARDS["token-latency"]["panels"])
+    empty = {title for title in PANELS.keys() & titles if not all(view.queries(title))}
+    # These need three minutes of traffic, an incident, speculation, and a CPU controller.
+    assert empty <= {
+        "Slowdown at equal load",
+        "Observed and expected step time",
+        "Open incidents by cause",
+        "Accepted drafts",
+        "CPU throttling",
+    }
+    for title in (
+        "Step time",
+        "Batch size",
+        "Host time per step, by op",
+        "Time per step, by module",
+    ):
+        assert all(view.queries(title)), title
 
 
 def test_all_processes_and_the_cpus_counters_are_one_service_with_the_models_name(exporter, vllm):

@@ -9,6 +9,9 @@
 {{- $rules := .Files.Get "dashboards/alerts.yaml" | required "the chart has no rules; its `dashboards` is a symbolic link, so install from a full checkout or from `helm package`" -}}
 {{- $rules = regexReplaceAllLiteral `expr: .* # objective\.target` $rules (printf "expr: vector(%v)" (float64 $objective.target)) -}}
 {{- $rules = regexReplaceAllLiteral `le: .* # objective\.threshold` $rules (printf "le: %q" $threshold) -}}
+{{- with .Values.prometheusRule.docsURL -}}
+{{- $rules = replace `"http://localhost:9464/docs"` (trimSuffix "/" . | quote) $rules -}}
+{{- end -}}
 {{- if not .Values.prometheusRule.nativeHistograms -}}
 {{- $rules = regexReplaceAllLiteral `(?s)(  #[^\n]*\n)*  - name: inferometer-native-histograms\n.*` $rules "" -}}
 {{- end -}}

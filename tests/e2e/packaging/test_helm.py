@@ -373,6 +373,8 @@ def test_the_objective_may_have_just_the_bounds_that_the_exporter_serves(
     served = re.findall(r'time_to_first_token_seconds_bucket.*le="([\d.]+)"', serve.metrics())
     assert list(map(float, offered)) == list(map(float, served))
 
+    linked = namespace.cluster.helm(*flags, "--set=prometheusRule.docsURL=https://example.com/d/")
+    assert linked.count('"https://example.com/d" }}/alerts.md#') == linked.count("- alert: ")
     rules = namespace.cluster.helm(*flags, "--set=prometheusRule.objective.threshold=2.50")
     assert 'le: "2.5"\n' in rules
 
