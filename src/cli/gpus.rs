@@ -16,11 +16,11 @@ pub(super) const MIN_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub(super) struct GpuFlags {
-    /// The NVML library that reads NVIDIA's cards, or "off"
+    /// The NVML library that reads NVIDIA's GPUs, or "off"
     #[arg(long, value_name = "FILE", env = "INFEROMETER_NVML_LIB", default_value = NVML_LIBRARY)]
     nvml_lib: PathBuf,
 
-    /// Where sysfs is mounted, which shows AMD's cards, or "off"
+    /// Where sysfs is mounted, which shows AMD's GPUs, or "off"
     #[arg(long, value_name = "FOLDER", default_value = SYSFS_ROOT)]
     sysfs_root: PathBuf,
 }

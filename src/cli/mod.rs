@@ -16,6 +16,8 @@ mod inherited;
 mod output;
 #[cfg(target_os = "linux")]
 mod own_exporter;
+#[cfg(test)]
+mod reference;
 mod replay;
 mod report;
 mod run;
@@ -24,6 +26,7 @@ mod serve;
 #[cfg(target_os = "linux")]
 mod silence;
 mod trace_files;
+mod variables;
 mod vllm;
 
 use std::{io, process::ExitCode};
@@ -32,9 +35,9 @@ use clap::Parser;
 
 pub use report::fuzzing;
 
-/// Token latency, op times and transfers of inference servers, for Prometheus and OpenTelemetry.
+/// Tells when a language model server got slower, and why. Start with `inferometer run -- vllm serve MODEL`.
 #[derive(Parser)]
-#[command(name = "inferometer", version)]
+#[command(name = "inferometer", version, after_long_help = variables::help())]
 enum Command {
     Serve(serve::Serve),
     Run(run::Run),

@@ -44,7 +44,9 @@ impl Replay {
             }
         }
         // A replay is never silent, however seldom it is scraped.
-        self.exporter.run(None, |store, _| {
+        self.exporter.run(None, |store, tasks| {
+            tasks.intake.is_replay = true;
+            tasks.judge(None);
             store.add_source(playlist.start(identity()));
             Ok(())
         })?;

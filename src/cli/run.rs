@@ -14,6 +14,8 @@ use inferometer_recorder::internal::{GUESS_VARIABLE, WARNED_VARIABLE, check_expo
 use super::{endpoint, inherited, output::remark, running::Failure, vllm};
 
 const LIBRARY: &str = "libinferometer_capture.so";
+/// Its name after `cargo install`.
+const LIBRARY_FROM_CARGO: &str = "inferometer-capture-library";
 const LIBRARY_VARIABLE: &str = "INFEROMETER_CAPTURE_LIB";
 const SAMPLER_VARIABLE: &str = "OTEL_TRACES_SAMPLER";
 const SGLANG_PLUGINS: &str = "SGLANG_PLUGINS";
@@ -207,21 +209,12 @@ pub(crate) enum NoLibrary {
     #[error("{LIBRARY_VARIABLE} is {0:?}, which is no file; set it to the path of {LIBRARY}")]
     WrongPath(PathBuf),
     #[error(
-        "{LIBRARY} is neither beside this command nor in ../lib, where `cargo install` puts no \
-         library; set {LIBRARY_VARIABLE} to its path, or run this in a clone of inferometer's \
-         repository:\n\n    \
-         cargo build --locked --release --package inferometer-capture --target-dir target\n    \
-         install target/release/{LIBRARY} {folder}",
-        folder = shell_word(.0)
+        "{LIBRARY} is not in {0:?}, beside this command; install inferometer again, or set \
+         {LIBRARY_VARIABLE} to the library's path"
     )]
     NotInstalled(PathBuf),
     #[error("cannot look for {LIBRARY}: {0}; set {LIBRARY_VARIABLE} to its full path")]
     Io(#[from] io::Error),
-}
-
-fn shell_word(path: &Path) -> String {
-    let path = path.to_string_lossy();
-    shlex::try_quote(&path).expect("a path has no NUL").into()
 }
 
 /// The library's absolute path, since a worker may load it from another working directory.
@@ -237,6 +230,7 @@ pub(crate) fn capture_library() -> Result<PathBuf, NoLibrary> {
     [
         folder.join(LIBRARY),
         folder.with_file_name("lib").join(LIBRARY),
+        folder.join(LIBRARY_FROM_CARGO),
     ]
     .into_iter()
     .find(|path| path.is_file())

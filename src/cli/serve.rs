@@ -28,7 +28,7 @@ const PROXY_CONNECTIONS: usize = 8192;
 
 /// Run the exporter
 ///
-/// Takes OTLP spans and the totals of recorders, polls the node's cards, and serves /metrics,
+/// Takes OTLP spans and the totals of recorders, polls the node's GPUs, and serves /metrics,
 /// /healthz and /readyz. Set OTEL_EXPORTER_OTLP_ENDPOINT to push the metrics over OTLP too, and
 /// INFEROMETER_TOKEN to ask senders for a bearer token. SIGTERM or Ctrl-C makes a last push and
 /// exits.
@@ -82,7 +82,7 @@ pub(super) struct Serve {
     #[command(flatten)]
     gpus: GpuFlags,
 
-    /// The pause between two polls of a card
+    /// The pause between two polls of a GPU
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = gpus::interval)]
     device_interval: Duration,
 }

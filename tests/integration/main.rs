@@ -20,7 +20,6 @@ mod recorders;
 mod replay;
 mod report;
 mod run;
-mod scrape_reference;
 #[path = "../scraper/mod.rs"]
 mod scraper;
 mod security;

@@ -195,7 +195,7 @@ fn an_exporter_that_is_down_or_silent_costs_one_line() {
 }
 
 #[test]
-fn the_library_is_found_beside_the_binary_or_in_lib_and_else_its_build_is_shown() {
+fn the_library_is_found_beside_the_binary_or_in_lib_and_else_the_way_out_is_shown() {
     let exporter = Serve::start(&[], &[]);
     let prefix = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let [bin, lib] =
@@ -209,8 +209,12 @@ fn the_library_is_found_beside_the_binary_or_in_lib_and_else_its_build_is_shown(
 
     let (code, found, error) = outcome(&mut command);
     assert_eq!((code, &*found), (Some(1), ""));
-    assert!(error.contains("cargo build --locked --release --package inferometer-capture"));
-    for library in [lib.join(LIBRARY), bin.join(LIBRARY)] {
+    assert!(error.contains("install inferometer again"));
+    for library in [
+        bin.join("inferometer-capture-library"),
+        lib.join(LIBRARY),
+        bin.join(LIBRARY),
+    ] {
         fs::write(&library, "").unwrap();
         assert_eq!(outcome(&mut command).1, format!("{}\n", library.display()));
     }

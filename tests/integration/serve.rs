@@ -144,11 +144,16 @@ fn an_unknown_choice_does_not_keep_the_exporter_from_pushing() {
 }
 
 #[test]
-fn the_front_page_links_every_route() {
+fn the_front_page_links_only_routes_that_answer() {
     let serve = Serve::start(&[], &[]);
     let index = get(serve.address, "/", &[]).text();
-    for route in ["metrics", "healthz", "readyz"] {
-        assert!(index.contains(&format!("href=\"{route}\"")));
+    for route in [
+        "live/report",
+        "metrics",
+        "incidents",
+        "docs/find-a-cause.md",
+    ] {
+        assert!(index.contains(&format!("href=\"{route}")));
         assert_eq!(get(serve.address, &format!("/{route}"), &[]).status, 200);
     }
     assert_eq!(get(serve.address, "/nothing", &[]).status, 404);

@@ -16,14 +16,11 @@ pub(super) fn library() -> Finding {
     match capture_library() {
         Ok(path) => Finding::ok(SUBJECT, path.display()),
         Err(error) => {
-            let message = error.to_string().replace("\n\n", "\n");
-            // A path may hold the separator too: in the fix of the first, and the text of the rest.
-            if let NoLibrary::NotInstalled(_) = error {
-                let (text, fix) = message.split_once("; ").unwrap_or((&message, ""));
-                Finding::missing(SUBJECT, text, fix)
-            } else {
-                let (text, fix) = message.rsplit_once("; ").unwrap_or((&message, ""));
-                Finding::broken(SUBJECT, text, fix)
+            let message = error.to_string();
+            let (text, fix) = message.rsplit_once("; ").unwrap_or((&message, ""));
+            match error {
+                NoLibrary::NotInstalled(_) => Finding::missing(SUBJECT, text, fix),
+                _ => Finding::broken(SUBJECT, text, fix),
             }
         }
     }

@@ -7,7 +7,7 @@ use inferometer_model::catalogue;
 use reqwest::StatusCode;
 
 use super::Finding;
-use crate::cli::connect::ConnectFlags;
+use crate::cli::connect::{ConnectFlags, Server};
 use crate::cli::endpoint::{self, is_refusal, probe};
 use crate::net::client::{FetchError, Shown};
 
@@ -58,7 +58,20 @@ pub(super) fn endpoint(timeout: Duration) -> Finding {
     }
 }
 
-pub(super) fn metrics(address: Option<&str>, flags: &ConnectFlags) -> Finding {
+/// The finding on the exporter's own port and, if it answers, those on its data.
+pub(super) fn metrics(address: Option<&str>, flags: &ConnectFlags) -> Vec<Finding> {
+    let mut data = Vec::new();
+    let port = scrape(address, flags, |server, page| {
+        data = super::data::check(server, page)
+    });
+    [port].into_iter().chain(data).collect()
+}
+
+fn scrape(
+    address: Option<&str>,
+    flags: &ConnectFlags,
+    look_at: impl FnOnce(&Server, &str),
+) -> Finding {
     const SUBJECT: &str = "metrics";
     let point = "give the --listen address of `inferometer serve` as --metrics";
     let is_default = address.is_none() && !endpoint::is_given();
@@ -79,7 +92,10 @@ pub(super) fn metrics(address: Option<&str>, flags: &ConnectFlags) -> Finding {
     let foreign = format!("{at} is not inferometer's page");
     match server.client.get(&url, "text/plain") {
         Ok(page) => match version(&String::from_utf8_lossy(&page)) {
-            Some(version) => Finding::ok(SUBJECT, format!("{at} is inferometer {version}")),
+            Some(version) => {
+                look_at(&server, &String::from_utf8_lossy(&page));
+                Finding::ok(SUBJECT, format!("{at} is inferometer {version}"))
+            }
             None if is_default => absent(foreign),
             None => Finding::broken(SUBJECT, foreign, point),
         },

@@ -68,11 +68,11 @@ fn nvidia_driver(nvml: &Status, sysfs: Option<&Path>) -> Option<Finding> {
     let bus = fs::read_dir(sysfs?.join("bus/pci/devices"));
     let mut bus = bus.into_iter().flatten().flatten();
     Some(if bus.any(|device| is_gpu(&device.path())) {
-        let text = "not loaded, though the PCI bus has an NVIDIA card";
+        let text = "not loaded, though the PCI bus has an NVIDIA GPU";
         let fix = "install NVIDIA's driver on the node, and run `modprobe nvidia`";
         Finding::missing(DRIVER, text, fix)
     } else {
-        let text = "not loaded, and the PCI bus shows no NVIDIA card";
+        let text = "not loaded, and the PCI bus shows no NVIDIA GPU";
         Finding::missing(DRIVER, text, "none needed; host timings work without a GPU")
     })
 }
@@ -89,7 +89,7 @@ fn vendor(status: &Status) -> Finding {
     } else {
         (
             "AMD sysfs",
-            "for an AMD card, load the amdgpu driver, or give the node's sysfs as --sysfs-root",
+            "for an AMD GPU, load the amdgpu driver, or give the node's sysfs as --sysfs-root",
             "let this user read sysfs, or give another --sysfs-root",
         )
     };
@@ -97,8 +97,8 @@ fn vendor(status: &Status) -> Finding {
     match (&status.absence, fault, status.gpus.len()) {
         (Some(why), ..) => Finding::missing(subject, why, if_absent),
         (None, Some(fault), _) => Finding::broken(subject, fault, if_failed),
-        (None, None, 1) => Finding::ok(subject, "1 card"),
-        (None, None, gpus) => Finding::ok(subject, format!("{gpus} cards")),
+        (None, None, 1) => Finding::ok(subject, "1 GPU"),
+        (None, None, gpus) => Finding::ok(subject, format!("{gpus} GPUs")),
     }
 }
 
@@ -107,7 +107,7 @@ fn gpu(polled: &Outcome, is_nvidia: bool) -> Finding {
         source, readings, ..
     } = polled;
     if let Some(fault) = &polled.fault {
-        let fix = "look for the card in `dmesg`, and reset it or restart the node";
+        let fix = "look for the GPU in `dmesg`, and reset it or restart the node";
         return Finding::broken(source, fault, fix);
     }
     let of = |metric: &'static Metric| readings.iter().filter(move |each| each.metric == metric);
@@ -115,7 +115,7 @@ fn gpu(polled: &Outcome, is_nvidia: bool) -> Finding {
     let info = of(&CARD_INFO).flat_map(|info| names.map(|name| info.label(name)));
     let mut text = info.flatten().collect::<Vec<_>>().join(", ");
     if readings.len() == 1 {
-        let fix = "a card that is asleep is left so; try again while it works";
+        let fix = "a GPU that is asleep is left so; try again while it works";
         return Finding::missing(source, text + "\nit gives no readings", fix);
     }
     if of(&MIG_ENABLED).any(|mode| mode.value == 1.0) {
@@ -135,7 +135,7 @@ fn gpu(polled: &Outcome, is_nvidia: bool) -> Finding {
     }
     text += &format!("\nreads: {}", read.join(", "));
     if !lacking.is_empty() {
-        text += &format!("\nthe card lacks: {}", lacking.join(", "));
+        text += &format!("\nthe GPU lacks: {}", lacking.join(", "));
     }
     Finding::ok(source, text)
 }

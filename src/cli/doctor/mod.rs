@@ -4,9 +4,11 @@ mod capture;
 mod clock;
 #[cfg(target_os = "linux")]
 mod cpu_events;
+mod data;
+mod engines;
 mod exporter;
 mod gpus;
-mod vllm;
+mod prometheus;
 
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
@@ -18,18 +20,21 @@ use super::{connect::ConnectFlags, output, running::Failure};
 /// Longer than a GPU may take, so that the GPUs' check can name the one that hangs.
 const LOCAL_DEADLINE: Duration = Duration::from_secs(10);
 
-/// Say what can be measured here, and how to fix what cannot
+/// Check the path from the engine to the verdict, and say how to fix each gap
 ///
-/// Checks the GPUs' drivers and libraries, the plugin of the `vllm` on PATH, the clock, the CPU's
-/// counters, and the exporter at INFEROMETER_ENDPOINT with INFEROMETER_TOKEN. Run it where the
-/// engine runs. It exits with 1 if something is there and broken, and with 0 if things are only
-/// missing.
+/// Checks the engines on PATH, the GPUs' drivers and libraries, the exporter at
+/// INFEROMETER_ENDPOINT, and the data that it has. Run it where the engine runs. It exits with 1 if
+/// something is broken, and with 0 if things are only missing.
 #[derive(clap::Args)]
 #[command(mut_arg("timeout", |timeout| timeout.default_value("3s")))]
 pub(super) struct Doctor {
     /// The exporter's /metrics [default: port 9464 on the host of INFEROMETER_ENDPOINT]
     #[arg(long, value_name = "URL")]
     metrics: Option<String>,
+
+    /// A Prometheus that should have the exporter's series and the alert rules
+    #[arg(long, value_name = "URL")]
+    prometheus: Option<String>,
 
     #[command(flatten)]
     gpus: GpuFlags,
@@ -70,16 +75,21 @@ impl Doctor {
 
         let begun = Instant::now();
         let checks = [
-            Check::start("cards", LOCAL_DEADLINE, || gpus::check(settings))?,
+            Check::start("engines", LOCAL_DEADLINE, engines::check)?,
+            Check::start("GPUs", LOCAL_DEADLINE, || gpus::check(settings))?,
             Check::start("libcupti", LOCAL_DEADLINE, || [capture::cupti()])?,
             Check::start("capture library", LOCAL_DEADLINE, || [capture::library()])?,
-            Check::start("vLLM plugin", LOCAL_DEADLINE, || [vllm::check()])?,
             Check::start("clock", LOCAL_DEADLINE, || [clock::check(sysfs)])?,
             #[cfg(target_os = "linux")]
             Check::start("CPU counters", LOCAL_DEADLINE, || [cpu_events::check()])?,
             Check::start("endpoint", remote, move || [exporter::endpoint(timeout)])?,
-            Check::start("metrics", remote, move || {
-                [exporter::metrics(metrics.as_deref(), &connect)]
+            // Each of these makes up to three requests.
+            Check::start("metrics", remote.saturating_mul(3), move || {
+                exporter::metrics(metrics.as_deref(), &connect)
+            })?,
+            Check::start("Prometheus", remote.saturating_mul(3), move || {
+                let check = |address: String| prometheus::check(&address, &self.connect);
+                self.prometheus.map(check).unwrap_or_default()
             })?,
         ];
         let mut is_broken = false;

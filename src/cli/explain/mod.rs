@@ -90,7 +90,8 @@ impl ExplainCommand {
         }
         match (&self.base, &self.current) {
             (Some(base), Some(current)) => {
-                let (base, current) = (self.report(base)?, self.report(current)?);
+                let (mut base, mut current) = (self.report(base)?, self.report(current)?);
+                base.0.tell_gpus_apart(&mut current.0);
                 Ok(Report::windows_to_compare([
                     (&base.0, base.1),
                     (&current.0, current.1),

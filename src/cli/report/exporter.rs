@@ -10,7 +10,7 @@ use crate::outputs::incidents::ATTACHED_PATH;
 use crate::outputs::scrape::Format;
 use crate::outputs::scrape::route::{METRICS_PATH, REPORT_PATH};
 
-pub(super) fn reports(server: &Server) -> Result<Vec<Report>, Failure> {
+pub(in crate::cli) fn reports(server: &Server) -> Result<Vec<Report>, Failure> {
     let json = get(server, REPORT_PATH, "application/json")?;
     if !saved::is_report(&json) {
         return Err(foreign(server, "its answer is no report"));

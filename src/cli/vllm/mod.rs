@@ -37,6 +37,9 @@ pub(super) struct Installation {
     has_package: bool,
     is_registered: bool,
     has_pip: bool,
+    /// The version of SGLang, if it has that.
+    pub(super) sglang: Option<String>,
+    pub(super) is_registered_for_sglang: bool,
 }
 
 /// What keeps the plugin from loading.
@@ -77,7 +80,7 @@ impl Installation {
                 "inferometer's plugin is not installed for {python}"
             ));
             fixes.push(format!(
-                "in a clone of inferometer, run `scripts/wheel && {install}{force} dist/inferometer-*.whl`"
+                "in a clone of inferometer, run `{install}{force} .`"
             ));
         }
         (!causes.is_empty()).then(|| Obstacle {
@@ -87,14 +90,19 @@ impl Installation {
     }
 }
 
-fn is_too_old(version: &str) -> bool {
+/// The first three numbers of a version.
+pub(super) fn release(version: &str) -> Option<[u32; 3]> {
     // A build from a clone without tags has one of these, however new it is.
     if version.starts_with("0.1.dev") || version.starts_with("0.0.") {
-        return false;
+        return None;
     }
     let mut numbers = version.split(|c: char| !c.is_ascii_digit());
     let mut next = || numbers.next()?.parse::<u32>().ok();
-    next().zip(next()).is_some_and(|release| release < OLDEST)
+    Some([next()?, next()?, next().unwrap_or_default()])
+}
+
+fn is_too_old(version: &str) -> bool {
+    release(version).is_some_and(|[major, minor, _]| (major, minor) < OLDEST)
 }
 
 #[cfg(test)]

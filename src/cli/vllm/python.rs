@@ -35,7 +35,11 @@ impl Python {
         let program = Path::new(command.get_program());
         if is_vllm(program) {
             let is_bare = program.as_os_str() == "vllm";
-            return Self::of_script(&if is_bare { on_path()? } else { program.into() });
+            return Self::of_script(&if is_bare {
+                on_path("vllm")?
+            } else {
+                program.into()
+            });
         }
         let (python, target) = Self::parse(program, command.get_args())?;
         match target {
@@ -43,6 +47,11 @@ impl Python {
             Target::Script(path) => is_vllm(&path).then_some(python),
             Target::Other => None,
         }
+    }
+
+    /// The `python3` that a shell would run.
+    pub(in crate::cli) fn on_path() -> Option<Self> {
+        Some(Self::parse(&on_path("python3")?, std::iter::empty())?.0)
     }
 
     pub(in crate::cli) fn of_script(script: &Path) -> Option<Self> {
@@ -169,12 +178,12 @@ fn is_vllm(path: &Path) -> bool {
 }
 
 /// The `vllm` that a shell would run.
-pub(in crate::cli) fn on_path() -> Option<PathBuf> {
+pub(in crate::cli) fn on_path(program: &str) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| {
         (path.metadata()).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
     };
     let folders = env::var_os("PATH")?;
-    let mut paths = env::split_paths(&folders).map(|folder| folder.join("vllm"));
+    let mut paths = env::split_paths(&folders).map(|folder| folder.join(program));
     paths.find(is_program)
 }
 

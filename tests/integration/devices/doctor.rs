@@ -73,14 +73,15 @@ fn a_sound_node_is_described_and_the_exporter_records_nothing_of_the_visit() {
     let report = Report::of(command.env("VIRTUAL_ENV", node.path("venv")));
 
     report.says("ok NVIDIA driver version 570.86.15", &[]);
-    report.says("ok NVML 2 cards", &[]);
+    report.says("ok NVML 2 GPUs", &[]);
     let reads = "NVLink, errors (xid, corrected, uncorrected), occupancy, memory bandwidth";
     report.says("ok nvml/0", &["H100", UUIDS[0], reads]);
-    report.says("ok nvml/1", &["reads: power the card lacks: utilization"]);
+    report.says("ok nvml/1", &["reads: power the GPU lacks: utilization"]);
     report.says("ok libcupti", &[wheel, "API version 26"]);
     report.says("ok capture library", &[STAND_IN.to_str().unwrap()]);
     report.says("ok endpoint", &["with this token"]);
     report.says("ok metrics", &[env!("CARGO_PKG_VERSION")]);
+    report.says("missing data", &["inferometer run"]);
     assert!(!report.text.contains(TOKEN) && !report.text.contains('\u{1b}'));
     assert_eq!(report.code, 0);
 
@@ -101,7 +102,7 @@ fn what_is_only_missing_gets_a_fix_and_is_no_failure() {
     let (_socket, nobody) = closed_port();
     let report = Report::of(&mut doctor(&node, nobody, nobody));
 
-    report.says("missing NVIDIA driver", &["has an NVIDIA card", "modprobe"]);
+    report.says("missing NVIDIA driver", &["has an NVIDIA GPU", "modprobe"]);
     report.says("missing NVML", &["not loaded", "--nvml-lib"]);
     report.says("missing AMD sysfs", &["--sysfs-root"]);
     report.says("missing libcupti", &["error 999", "driver"]);
@@ -154,4 +155,34 @@ fn a_wrong_token_port_or_address_is_named_and_no_secret_is_shown() {
         assert!(!report.text.contains("s3cret"), "{}", report.text);
         assert_eq!(report.code, 1);
     }
+}
+
+#[test]
+fn the_engine_at_hand_its_data_and_what_was_dropped_are_described() {
+    use std::os::unix::fs::PermissionsExt;
+
+    use crate::ingest::sender::{export, request, span, text};
+
+    let node = Node::new(0);
+    let found = r#"{"python":"py","has_vllm":false,"has_package":false,"is_registered":false,
+        "has_pip":true,"sglang":"0.5.11","is_registered_for_sglang":false}"#;
+    let python = format!("#!/bin/sh\necho '{}'", found.replace('\n', ""));
+    node.write("bin", &[("python3", &python), ("ollama", "")]);
+    for name in ["bin/python3", "bin/ollama"] {
+        fs::set_permissions(node.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let serve = exporter(&[]);
+    let bad = span("bad", &[("inferometer.clock", text("sundial"))]);
+    export(&serve, &request("chat", vec![span("gemm", &[]), bad]));
+    let mut command = doctor(&node, serve.http(), serve.address);
+    command.arg(format!("--prometheus={}", serve.address));
+    let report = Report::of(command.env("PATH", node.path("bin")));
+
+    report.says("BROKEN SGLang plugin", &["not installed", "pip install ."]);
+    report.says("ok other engine ollama", &["--proxy", "11434"]);
+    report.says("ok data chat: requests 0, tokens 0, steps 0, ops 1", &[]);
+    report.says("missing verdict", &["shape"]);
+    report.says("missing dropped bad_attribute 1", &[]);
+    report.says("BROKEN Prometheus", &["404"]);
+    assert!(!report.text.contains("vLLM"), "{}", report.text);
 }

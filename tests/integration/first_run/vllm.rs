@@ -98,7 +98,7 @@ fn write(path: &Path, text: &str) {
 fn without_the_wheel_each_way_to_start_vllm_is_told_what_to_install_and_where() {
     let environment = Environment::with_vllm("0.14.0");
     let (python, script) = (environment.bin("python"), environment.bin("vllm"));
-    let fix = format!("scripts/wheel && uv pip install --python {python} dist/inferometer-*.whl");
+    let fix = format!("`uv pip install --python {python} .`");
     for program in [
         &["vllm", "serve", "model"][..],
         &[&script],
@@ -153,7 +153,7 @@ fn an_old_vllm_is_named() {
             text.contains("vLLM 0.9.2 is older") && text.contains("'vllm>=0.14'"),
             "{text}"
         );
-        assert!(!text.contains("scripts/wheel"), "{text}");
+        assert!(!text.contains("a clone of inferometer"), "{text}");
     }
 }
 
