@@ -52,17 +52,5 @@ pub use inferometer_recorder as recorder;
 
 /// The manual's examples run as tests.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/recorder.md")]
-struct RecorderManual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/slow-steps.md")]
-struct SlowStepsManual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/exporter.md")]
-struct ExporterManual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/instrument.md")]
+struct Manual;

@@ -1,4 +1,4 @@
-# docs/install.md says how to release, and what to set up first.
+# docs/contributing.md says how to release, and what to set up first.
 name: Release
 
 on:
@@ -44,12 +44,11 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - name: Build the archive and the wheel for glibc 2.28
-        run: |
-          docker run --rm --user "$(id -u):$(id -g)" --env HOME=/tmp \
-            --volume "$PWD:/src" --workdir /src --volume "$(rustc --print sysroot):/opt/rust:ro" \
-            quay.io/pypa/manylinux_2_28_x86_64 \
-            bash -c 'PATH=/opt/rust/bin:/opt/python/cp312-cp312/bin:$PATH scripts/release binaries 2.28'
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - run: scripts/release binaries 2.28
       - run: scripts/release chart "ghcr.io/${GITHUB_REPOSITORY,,}"
       - run: scripts/release checksums
       - uses: actions/upload-artifact@v4

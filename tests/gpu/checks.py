@@ -100,7 +100,7 @@ def cudarc(rig: Rig, card: Card) -> Iterator[Finding]:
     # The example has no libcupti of its own, so it borrows PyTorch's.
     folders = [*card.libraries, os.environ.get("LD_LIBRARY_PATH", "")]
     env = {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
-    report = rig.run("cudarc", rig.captured(example), env)["report"]
+    report = rig.run("cudarc", rig.captured(example, "--graphs=whole"), env)["report"]
     cupti = rig.series_of("cudarc")
     spins = {row["phase"]: row for row in report["ops"] if row["op"] == "spin"}
     counts = {phase: row["count"] for phase, row in sorted(spins.items())}

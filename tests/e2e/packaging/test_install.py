@@ -19,8 +19,10 @@ from senders import vllm_request
 from wheels import CHECKOUT
 
 URL = CHECKOUT.as_uri()
-LIBRARIES = [f"inferometer-{name}" for name in ("analysis", "model", "recorder", "traces")]
-PUBLISHED = {"inferometer", "inferometer-capture", *LIBRARIES}
+LIBRARIES = [
+    f"inferometer-{name}" for name in ("analysis", "capture", "model", "recorder", "traces")
+]
+PUBLISHED = {"inferometer", *LIBRARIES}
 ENGINES = CHECKOUT / "tests/e2e/nvtx_clients/engines.py"
 
 
@@ -82,7 +84,7 @@ def unpack_to_build(name: str, crates: dict[str, Path], folder: Path) -> Path:
     """With the crates that it needs from this project, in place of the registry's."""
     unpack(crates[name], folder)
     patches = ["[patch.crates-io]"]
-    for needed in LIBRARIES:
+    for needed in sorted(set(LIBRARIES) - {name}):
         unpack(crates[needed], folder / needed)
         patches.append(f'{needed}.path = "{needed}"')
     (folder / ".cargo").mkdir()
@@ -103,7 +105,6 @@ def test_the_installed_command_takes_spans_and_serves_metrics_and_the_page(
     way, request, own_launcher
 ):
     folder = request.getfixturevalue(way)
-    assert [path.name for path in folder.iterdir()] == ["inferometer"]
     exporter = Serve(own_launcher, env={"PATH": str(folder)})
     assert Path(f"/proc/{exporter.program.pid}/exe").resolve() == folder / "inferometer"
     for transport in ("grpc", "http"):
@@ -118,34 +119,35 @@ def test_the_installed_command_takes_spans_and_serves_metrics_and_the_page(
     assert exporter.program.stop() == 0
 
 
-def test_run_and_doctor_show_commands_that_install_the_capture_library(
-    from_git, own_launcher, tmp_path
-):
-    folder = Path(shutil.copytree(from_git, tmp_path / from_git.parent.name))
+@pytest.fixture(scope="module")
+def from_pip(tmp_path_factory):
+    venv = tmp_path_factory.mktemp("pip")
+    run(sys.executable, "-m", "venv", venv)
+    install = ["install", "--config-settings=profile=dev", f"git+{URL}"]
+    run(
+        venv / "bin/pip", *install, **SHARED, CARGO_INCREMENTAL="0", CARGO_PROFILE_DEV_DEBUG="false"
+    )
+    run(venv / "bin/python", "-c", "import inferometer; inferometer.enable()")
+    return venv / "bin"
+
+
+@pytest.mark.parametrize("way", ["from_git", "from_crates", "from_pip"])
+def test_run_captures_a_program_with_nothing_else_installed(way, request, own_launcher):
+    folder = request.getfixturevalue(way)
     exporter = Serve(own_launcher, env={"PATH": str(folder)})
     env = {"INFEROMETER_ENDPOINT": exporter.otlp_http}
-    capture = [f"{folder}/inferometer", "run", "--", sys.executable, str(ENGINES)]
-    doctor = [f"{folder}/inferometer", "doctor", f"--metrics=http://{exporter.address}/metrics"]
-
-    def commands(text):
-        return re.findall(r"^ +((?:cargo build|install target/).*)$", text, re.MULTILINE)
-
-    refusal = subprocess.run(capture, env=env, capture_output=True, text=True)
-    shown = commands(refusal.stderr)
-    assert (refusal.returncode, len(shown)) == (1, 2), refusal.stderr
-    assert commands(run(*doctor, **env)) == shown
-
-    script = "\n".join(shown).replace(" --release", "").replace("/release/", "/debug/")
-    run("sh", "-ec", script, cwd=CHECKOUT, **SHARED)
-    assert re.search(r"^ok +capture library", run(*doctor, **env), re.MULTILINE)
-    run(*capture, **env)
+    doctor = run(folder / "inferometer", "doctor", f"--metrics={exporter.address}", **env)
+    assert re.search(rf"^ok +capture library +{re.escape(str(folder))}/", doctor, re.MULTILINE)
+    run(folder / "inferometer", "run", "--", sys.executable, ENGINES, **env)
     assert exporter.total("inferometer_step_duration_seconds_count", 'phase="decode"') == 100
 
 
-def test_a_new_project_runs_the_readme_s_snippet_without_tokio(
+def test_a_new_project_runs_the_manual_s_snippet_without_tokio(
     clone, from_git, own_launcher, tmp_path
 ):
-    blocks = re.findall(r"^```rust.*\n((?s:.*?))^```", (clone / "README.md").read_text(), re.M)
+    blocks = re.findall(
+        r"^```rust.*\n((?s:.*?))^```", (clone / "docs/instrument.md").read_text(), re.M
+    )
     snippet = next(block for block in blocks if "inferometer_recorder::start()" in block)
     project = tmp_path / "engine"
     run("cargo", "new", "--vcs=none", project)

@@ -34,6 +34,7 @@ ACCOUNTS = {
     "inferometer_exporter_accepted_total": ("accepted", "source"),
     "inferometer_exporter_dropped_total": ("dropped", "reason"),
     "inferometer_recorder_dropped_total": ("dropped", "reason"),
+    "inferometer_judge_steps_total": ("judge", "status"),
     "inferometer_exporter_overflowed_total": ("overflowed", ""),
     "inferometer_exporter_push_failures_total": ("push failures", ""),
 }

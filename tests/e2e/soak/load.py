@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+import urllib.request
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from exporters import Serve
 from programs import Launcher, Program, free_address, get, open_url
 from senders import US, Span
 
-from . import audit, backend
+from . import audit, backend, engine
 from .verdict import EVENT_TYPES, Evidence, Kill, Usage, slow_steps_settled
 from .workers import Worker
 
@@ -40,8 +41,11 @@ class Soak:
             launcher.start, sys.executable, backend.__file__, address, str(self._journal)
         )
         self._backend = self._start_backend()
+        self._engine, self._proxy = engine.start(), free_address()
         self._exporter = Serve(
             launcher,
+            f"--proxy={self._proxy}=http://127.0.0.1:{self._engine.server_port},service.name=proxied",
+            f"--state-dir={launcher.path('state')}",
             f"--max-series={MAX_SERIES}",
             f"--series-ttl={TTL}s",
             env={
@@ -74,6 +78,7 @@ class Soak:
             self._scrape_slowly,
             self._stall_scrapes,
             self._poll_live_page,
+            self._ask_through_proxy,
         ]
         with ThreadPoolExecutor(len(loads)) as pool:
             running = [pool.submit(load) for load in loads]
@@ -86,6 +91,7 @@ class Soak:
         for load in running:
             load.result()
         self._close_book("the steady worker", steady)
+        self._engine.shutdown()
         self._scrape()
         self._await_backend()
         return self._found
@@ -226,14 +232,26 @@ class Soak:
         """As the page does, for someone who now and then picks another service."""
         root, shown, random = f"http://{self._exporter.address}", "", Random("page")
         for turn in self._every(1):
-            services = json.loads(get(f"{root}/live/data?{shown}"))["services"]
+            services = json.loads(get(f"{root}/live/data?range=86400{shown}"))["services"]
             if services and turn % 10 == 0:
-                shown = random.choice(services)["id"]
+                shown = f"&service={random.choice(services)['id']}"
             if turn % 3 == 0:
                 steps = json.loads(get(f"{root}/slow-steps"))["slow_steps"]
                 for step in steps[:1]:
                     json.loads(get(f"{root}/slow-steps/{step['id']}.json"))
             self._did("polls of the live page")
+
+    def _ask_through_proxy(self) -> None:
+        request = urllib.request.Request(
+            f"http://{self._proxy}/v1/completions",
+            json.dumps({"model": "steady", "stream": True}).encode(),
+            {"Content-Type": "application/json"},
+        )
+        for _ in self._every(0.5):
+            assert get(request).endswith("[DONE]\n\n"), "a reply was cut short"
+            with self._books:
+                self._found.tokens += engine.PROMPT_TOKENS + engine.REPLY_TOKENS
+            self._did("proxied requests")
 
     def _measure(self, programs: dict[str, Program]) -> None:
         self._stop.wait(self._warm_up)

@@ -156,6 +156,7 @@ def _exercised(evidence: Evidence) -> Check:
         "kills of workers": len(evidence.kills),
         "failed pushes": evidence.audit.of("push failures").total(),
         "overflowed events": evidence.audit.of("overflowed").total(),
+        "steps or requests for the judge": evidence.audit.of("judge").total(),
         "expired series": evidence.audit.expired,
     }
     figures = ", ".join(f"{count:,} {deed}" for deed, count in deeds.items())
