@@ -50,7 +50,7 @@ def test_counts_and_times_agree_with_key_averages(tmp_path, name, options):
 
 
 def test_the_manuals_snippet_writes_a_trace_that_report_reads(tmp_path):
-    [snippet] = snippets(DOCS / "traces.md", "python")
+    [snippet] = snippets(DOCS / "find-a-cause.md", "python")
     subprocess.run(["pytorch-python", "-c", snippet], cwd=tmp_path, check=True)
     trace = tmp_path / "trace.json.gz"
     (report,) = output_of("inferometer", "report", "--format", "json", trace)["reports"]

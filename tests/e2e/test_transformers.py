@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from exporters import GENERATION_TIMEOUT, Serve
-from manual import DOCS, snippets
+from manual import snippets
 from wheels import CHECKOUT, new_venv
 
 LAYERS = 30  # In the config.json of SmolLM2-135M-Instruct.
@@ -51,7 +51,9 @@ def test_the_examples_tokens_are_exact_on_the_wheels_own_exporter(
 def test_the_manuals_snippet_records_a_model(venv, own_launcher, monkeypatch):
     exporter = Serve(own_launcher, env={"PATH": str(venv)})
     monkeypatch.setenv("INFEROMETER_ENDPOINT", exporter.otlp_http)
-    [snippet] = snippets(DOCS / "pytorch.md", "python")
+    [snippet] = [
+        it for it in snippets(CHECKOUT / "crates/python/README.md", "python") if "torch" in it
+    ]
     program = f"import torch\nmodel = torch.nn.Linear(2, 2)\n{snippet}model(torch.ones(2))"
     subprocess.run([venv / "python", "-c", program], check=True)
     assert exporter.total("inferometer_op_duration_seconds_count", 'op="Linear"') == 1

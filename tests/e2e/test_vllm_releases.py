@@ -25,7 +25,7 @@ def test_the_plugin_passes_its_own_tests_on_a_release_that_the_manual_names(
 ):
     [installed] = (RELEASES / release).glob("vllm-*.dist-info")
     version = re.findall(r"\d+\.\d+", installed.name)[0]
-    supported = re.findall(r"vLLM (\S+) to (\d+\.\d+)", (DOCS / "vllm.md").read_text())[0]
+    supported = re.findall(r"vLLM (\S+) to (\d+\.\d+)", (DOCS / "engines.md").read_text())[0]
     assert version == supported[release == "newest"]
 
     exporter = Serve(own_launcher)
