@@ -9,6 +9,7 @@ pub(crate) mod rules;
 mod services;
 pub(crate) mod slow_steps;
 mod source;
+mod waiting;
 
 use std::borrow::Borrow;
 use std::sync::{Arc, Weak};
@@ -24,6 +25,7 @@ pub(crate) use services::Limits;
 use services::Services;
 use slow_steps::SlowSteps;
 pub(crate) use source::{Source, SourceError};
+use waiting::Waiting;
 
 type Health = Box<dyn Fn() -> Vec<Reading> + Send>;
 
@@ -73,9 +75,9 @@ impl Store {
         events: impl IntoIterator<Item: Borrow<Event>>,
         now: SystemTime,
     ) {
-        let timed = self.services.lock().record(identity, events, now);
-        if let Some(timed) = timed.filter(|timed| timed.len() > 0) {
-            self.judging.add(identity, timed, now);
+        let due = self.services.lock().record(identity, events, now);
+        if let Some(due) = due {
+            self.judging.add(identity, &due, now);
         }
     }
 
@@ -116,27 +118,36 @@ impl Store {
     /// Judges what each service has done since the last call, and adds that to its history. It
     /// blocks, as a snapshot does.
     pub(crate) fn tick(&self, now: SystemTime) {
-        let mut snapshot = self.current();
+        let (mut snapshot, waiting) = self.gather(&mut self.polls.lock());
         snapshot.taken = now;
         let is_there = |identity: &Identity| self.services.lock().contains(identity);
-        let judged = self.judging.tick(&snapshot, is_there);
+        let judged = self.judging.tick(&snapshot, waiting, is_there);
         self.history.lock().tick(&snapshot, judged);
     }
 
     /// A snapshot without the series that are derived from totals.
     pub(crate) fn current(&self) -> Snapshot {
-        self.gather(&mut self.polls.lock())
+        self.gather_and_deliver(&mut self.polls.lock())
     }
 
     fn poll(&self, polls: &mut Polls) -> Snapshot {
-        let mut snapshot = self.gather(polls);
+        let mut snapshot = self.gather_and_deliver(polls);
         let (services, taken) = (&mut snapshot.services, snapshot.taken);
         polls.breakdown.add_to(services, taken);
-        self.judging.add_readings(services, taken);
+        self.judging.add_readings(services);
         snapshot
     }
 
-    fn gather(&self, polls: &mut Polls) -> Snapshot {
+    fn gather_and_deliver(&self, polls: &mut Polls) -> Snapshot {
+        let (snapshot, waiting) = self.gather(polls);
+        for (service, waiting) in snapshot.services.iter().zip(waiting) {
+            (self.judging).add(&service.identity, &waiting, snapshot.taken);
+        }
+        snapshot
+    }
+
+    /// Also returns what each service has for its judge.
+    fn gather(&self, polls: &mut Polls) -> (Snapshot, Vec<Waiting>) {
         let mut readings = Vec::new();
         for source in &mut polls.sources {
             readings.extend(source::poll(source.as_mut(), self, SystemTime::now()));
@@ -151,9 +162,10 @@ impl Store {
         readings.extend(services.health());
         let build = Reading::new(&catalogue::EXPORTER_BUILD, now, 1.0);
         readings.push(build.with("version", env!("CARGO_PKG_VERSION")));
+        let waiting = services.settle();
         let mut snapshot = Snapshot::new(now, services.all());
         snapshot.readings = readings;
-        snapshot
+        (snapshot, waiting)
     }
 }
 

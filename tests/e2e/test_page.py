@@ -214,8 +214,9 @@ def test_a_replay_gives_a_kernels_whole_name_and_no_advice(page, own_launcher):
     expect(page.get_by_role("button", name="Copy")).to_be_focused()
     assert not re.search("INFEROMETER_|inferometer run", page.locator("main").inner_text())
 
-    page.get_by_role("link", name="Report").click()
-    expect(page.locator("body")).to_contain_text("GPU time per decode step")
+    report = page.request.get(page.get_by_role("link", name="Report").evaluate("link => link.href"))
+    assert report.headers["content-type"].startswith("text/plain")
+    assert "GPU time per decode step" in report.text()
 
 
 def test_the_keyboard_chooses_the_clock_and_the_service(page, serve):

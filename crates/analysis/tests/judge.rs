@@ -127,6 +127,29 @@ fn no_stair_is_taken_for_a_slowdown_and_an_unseen_one_is_said_to_be() {
 }
 
 #[test]
+fn a_wobble_before_a_new_load_does_not_delay_judging_it() {
+    for wobble in [0.9, 0.96, 1.04] {
+        let mut log = Log::new();
+        log.run(200.0, 2, 1.0).run(30.0, 2, wobble);
+        let slower = (log.run(200.0, 8, 1.0).run(180.0, 8, 1.2)).of_kind(Kind::Slower);
+        let changes = Vec::from_iter(slower.iter().map(|of| (100.0 * of.change.unwrap()).round()));
+        assert_eq!(changes, [20.0], "after {wobble}");
+    }
+}
+
+#[test]
+fn a_slowdown_that_pushes_the_load_up_is_not_learnt_at_once() {
+    let mut log = Log::new();
+    log.run(200.0, 2, 1.0).run(30.0, 2, 1.3).run(300.0, 8, 1.3);
+    let note = &log.finish().notes[0];
+    let judged: f64 = note
+        .split(['%', ' '])
+        .find_map(|word| word.parse().ok())
+        .unwrap();
+    assert!(judged < 15.0, "{note}");
+}
+
+#[test]
 fn a_slowdown_is_seen_through_a_fall_in_load() {
     let mut log = Log::new();
     log.run(200.0, 0, 1.0)

@@ -142,15 +142,18 @@ impl Totals {
                 *self.gauges.update(key, now, f64::default) = *level;
                 self.has_skipped_kernels |= *key == Gauge::CaptureDuty && *level < 1.0;
             }
-            Event::Step(step) => self.add_steps(std::slice::from_ref(step)),
+            Event::Step(step) => self.add_steps([step]),
             Event::Request(_) => {}
         }
     }
 
     /// Adds single steps, in the order that they ran.
-    pub fn add_steps(&mut self, steps: &[TimedStep]) {
+    pub fn add_steps<'a>(&mut self, steps: impl IntoIterator<Item = &'a TimedStep>) {
         let mut run = None::<Run>;
-        for step in steps.iter().filter(|step| step.duration <= MAX_DURATION) {
+        for step in steps
+            .into_iter()
+            .filter(|step| step.duration <= MAX_DURATION)
+        {
             let timed @ (shape, seconds) = (step.shape, step.duration.as_secs_f64());
             if !run.as_mut().is_some_and(|run| run.extend(&shape, seconds)) {
                 run.iter().for_each(|ended| self.costs.add_run(ended));

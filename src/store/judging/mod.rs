@@ -1,7 +1,6 @@
 //! Runs a judge for each service, logs and keeps its incidents, and stores what it learns.
 
 mod gpus;
-mod inbox;
 mod readings;
 mod sampled_gpus;
 mod state;
@@ -12,14 +11,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
+use inferometer_analysis::judge::load_classes::LoadClasses;
 use inferometer_analysis::judge::{Incident, Incidents, Judged, Judges, Setup, TICK};
 use inferometer_model::window::{Checkpoint, Window};
 use inferometer_model::{Gauge, Identity, Service, Snapshot, printable};
 use parking_lot::Mutex;
 
+use super::waiting::Waiting;
 use gpus::NodeGpus;
-use inbox::Inbox;
-pub(super) use inbox::Timed;
 use sampled_gpus::SampledGpus;
 pub(crate) use state::StateDir;
 
@@ -40,7 +39,7 @@ pub(crate) struct Judging {
 struct Live {
     judges: Judges,
     /// There is one for each judge.
-    inboxes: HashMap<Identity, Inbox>,
+    classes: HashMap<Identity, LoadClasses>,
     /// Oldest first.
     ended: VecDeque<Incident>,
 }
@@ -92,15 +91,18 @@ impl Judging {
     }
 
     /// Takes a service's single steps and requests.
-    pub(super) fn add(&self, identity: &Identity, timed: Timed, now: SystemTime) {
-        let live = &mut *self.live.lock();
-        let inbox = match live.inboxes.get_mut(identity) {
-            Some(inbox) => inbox,
-            None => live.inboxes.entry(identity.clone()).or_default(),
-        };
-        if inbox.put(timed) {
-            inbox.deliver(live.judges.get_or_new(identity), now);
+    pub(super) fn add(&self, identity: &Identity, waiting: &Waiting, now: SystemTime) {
+        if waiting.is_empty() {
+            return;
         }
+        let live = &mut *self.live.lock();
+        let classes = live.classes.entry(identity.clone()).or_default();
+        let judge = live.judges.get_or_new(identity);
+        for step in waiting.steps() {
+            judge.add_step(step);
+            classes.add(step, now);
+        }
+        (waiting.requests()).for_each(|request| judge.add_request(request));
     }
 
     /// Judges what the services have done since the last call, and returns that in their order.
@@ -108,16 +110,18 @@ impl Judging {
     pub(super) fn tick(
         &self,
         snapshot: &Snapshot,
+        waiting: Vec<Waiting>,
         is_there: impl Fn(&Identity) -> bool,
     ) -> Vec<Option<Judged>> {
         let (ticker, now) = (&mut *self.ticker.lock(), snapshot.taken);
         ticker.gpus.update(&snapshot.readings);
         let mut earlier = std::mem::take(&mut ticker.checkpoints);
         ticker.checkpoints.reserve(earlier.len());
-        let judge = |service: &Service| {
+        let judge = |(service, waiting): (&Service, Waiting)| {
+            self.add(&service.identity, &waiting, now);
             // A service that only holds requests has nothing to learn from, but it can stall.
             let holds_requests = service.totals.gauges.get(&Gauge::InFlight).is_some();
-            if !holds_requests && !self.live.lock().inboxes.contains_key(&service.identity) {
+            if !holds_requests && !self.live.lock().classes.contains_key(&service.identity) {
                 return None;
             }
             let known = earlier.remove(&service.identity);
@@ -132,18 +136,18 @@ impl Judging {
                 .insert(service.identity.clone(), checkpoint);
             judged
         };
-        let judged = snapshot.services.iter().map(judge).collect();
+        let judged = snapshot.services.iter().zip(waiting).map(judge).collect();
 
         let mut live = self.live.lock();
         let Live {
-            judges, inboxes, ..
+            judges, classes, ..
         } = &mut *live;
         // A service in the snapshot has a checkpoint by now, so few need to be looked up.
-        let before = inboxes.len();
-        inboxes
+        let before = classes.len();
+        classes
             .retain(|identity, _| ticker.checkpoints.contains_key(identity) || is_there(identity));
-        if inboxes.len() < before {
-            judges.retain(|identity| inboxes.contains_key(identity));
+        if classes.len() < before {
+            judges.retain(|identity| classes.contains_key(identity));
         }
         drop(live);
         self.store(ticker, unix_seconds(now), false);
@@ -168,13 +172,12 @@ impl Judging {
     }
 
     /// Gives each of `services` the series of its judge.
-    pub(super) fn add_readings(&self, services: &mut [Service], now: SystemTime) {
+    pub(super) fn add_readings(&self, services: &mut [Service]) {
         for service in services {
-            let live = &mut *self.live.lock();
-            if let Some(inbox) = live.inboxes.get_mut(&service.identity) {
-                let judge = live.judges.get_or_new(&service.identity);
-                inbox.deliver(judge, now);
-                service.readings = readings::of(judge, &inbox.load_classes, service.since);
+            let live = self.live.lock();
+            let judge = live.judges.get(&service.identity);
+            if let Some((judge, classes)) = judge.zip(live.classes.get(&service.identity)) {
+                service.readings = readings::of(judge, classes, service.since);
             }
         }
     }
@@ -193,15 +196,7 @@ impl Judging {
         let hardware = ticker.gpus.describe(&totals, &mut window, gpus);
         let identity = &service.identity;
         let mut live = self.live.lock();
-        let Live {
-            judges, inboxes, ..
-        } = &mut *live;
-        let inbox = match inboxes.get_mut(identity) {
-            Some(inbox) => inbox,
-            None => inboxes.entry(identity.clone()).or_default(),
-        };
-        inbox.deliver(judges.get_or_new(identity), now);
-        inbox.load_classes.advance(TICK);
+        (live.classes.entry(identity.clone()).or_default()).advance(TICK);
         let now = unix_seconds(now);
         loop {
             let setup = match (live.judges).advance(identity, now, &window, hardware.as_ref()) {

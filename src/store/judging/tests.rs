@@ -144,9 +144,10 @@ impl Node {
                 of_gpu(&catalogue::CARD_THROTTLED, is_throttled.into()).with("reason", "thermal"),
             ]);
         }
+        let waiting = self.store.services.lock().settle();
         self.store
             .judging
-            .tick(&snapshot, |identity| *identity == self.identity);
+            .tick(&snapshot, waiting, |identity| *identity == self.identity);
     }
 
     fn stop(self) {
@@ -435,7 +436,8 @@ fn services_past_the_limit_get_no_judge() {
         let events = node.step();
         node.store.record(&identity, &events[..2], node.now);
     }
-    assert_eq!(node.store.judging.live.lock().inboxes.len(), 80);
+    node.store.current();
+    assert_eq!(node.store.judging.live.lock().classes.len(), 80);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use inferometer_model::{
     catalogue,
 };
 
-use super::judging::Timed;
+use super::waiting::{Timed, Waiting};
 pub(crate) use limits::Limits;
 use limits::Usage;
 
@@ -32,6 +32,8 @@ pub(super) struct Services {
     overflowed: u64,
     since: SystemTime,
     swept: SystemTime,
+    /// Gathers each batch's steps, and is kept for its room.
+    timed: Timed,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -47,9 +49,19 @@ struct Entry {
     overflow_series: usize,
     /// The gauges that were cleared last. They are admitted again even if the store is full.
     cleared: Table<Gauge, f64>,
+    waiting: Waiting,
 }
 
 impl Entry {
+    /// Adds the waiting steps to its totals, and returns all that waited, for its judge.
+    fn settle(&mut self) -> Waiting {
+        let waiting = mem::take(&mut self.waiting);
+        if waiting.steps().next().is_some() {
+            Arc::make_mut(&mut self.service.totals).add_steps(waiting.steps());
+        }
+        waiting
+    }
+
     fn has_room_for(&self, event: &Event) -> bool {
         self.service.totals.has_series_of(event)
             || matches!(event, Event::Level(gauge, _) if self.cleared.get(gauge).is_some())
@@ -73,24 +85,25 @@ impl Services {
             overflowed: 0,
             since: SystemTime::now(),
             swept: SystemTime::UNIX_EPOCH,
+            timed: Timed::default(),
         }
     }
 
-    /// Returns the single steps and requests among `events`, if `identity` has series of its own.
-    /// Past the limit on services, those of several would be mixed, and could not be judged.
+    /// Returns the single steps and requests that are due for the judge of `identity`. They are kept
+    /// only if it has series of its own: past the limit on services, those of several would be mixed.
     pub(super) fn record(
         &mut self,
         identity: &Identity,
         events: impl IntoIterator<Item: Borrow<Event>>,
         now: SystemTime,
-    ) -> Option<Timed> {
+    ) -> Option<Waiting> {
         if !now
             .duration_since(self.swept)
             .is_ok_and(|since| since < SWEEP)
         {
             self.expire(now);
         }
-        let mut timed = Timed::default();
+        let mut timed = mem::take(&mut self.timed);
         let events = events
             .into_iter()
             .filter(|event| !timed.take(event.borrow()));
@@ -141,9 +154,8 @@ impl Services {
             }
         }
         let is_its_own = !is_folded && !entry.service.totals.is_empty();
-        if is_its_own && !timed.steps.is_empty() {
-            Arc::make_mut(&mut entry.service.totals).add_steps(&timed.steps);
-        }
+        let due = (is_its_own && entry.waiting.put(&timed)).then(|| entry.settle());
+        self.timed = timed.emptied();
         self.put_back(key, entry);
 
         // With all their names folded, these events have a few hundred label sets at most.
@@ -154,7 +166,7 @@ impl Services {
                 .for_each(|event| self.add(&mut entry, event, now));
             self.put_back(key, entry);
         }
-        is_its_own.then_some(timed)
+        due
     }
 
     /// Adds events until they end or the open share is full, and returns their number.
@@ -233,6 +245,7 @@ impl Services {
             is_pushed: false,
             overflow_series: 0,
             cleared: Table::default(),
+            waiting: Waiting::default(),
         });
         entry.service.last_seen = entry.service.last_seen.max(now);
         entry.is_pushed = false;
@@ -310,6 +323,11 @@ impl Services {
 
     pub(super) fn contains(&self, identity: &Identity) -> bool {
         self.entries.contains_key(identity)
+    }
+
+    /// Brings every service's totals up to date, and returns what waited in the order of [`Self::all`].
+    pub(super) fn settle(&mut self) -> Vec<Waiting> {
+        self.entries.values_mut().map(Entry::settle).collect()
     }
 
     pub(super) fn all(&self) -> Vec<Service> {

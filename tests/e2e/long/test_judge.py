@@ -56,7 +56,9 @@ def test_load_is_no_slowdown_and_a_slowed_module_pages_also_after_a_restart(own_
         }
         vllm = Vllm(own_launcher, serve, "--enforce-eager", "--max-model-len=1024", env=env)
         request.addfinalizer(vllm.kill)
-        return vllm, Clients(vllm)
+        clients = Clients(vllm)
+        request.addfinalizer(clients.stop)
+        return vllm, clients
 
     def incidents(*flags):
         command = ["inferometer", "incidents", serve.address, *flags]

@@ -19,6 +19,8 @@ const FIRST_SLICES: u64 = 6;
 pub(super) const IN_ONE_OP: f64 = 0.09;
 /// With no slice for this many seconds, a slowdown cannot be followed any longer.
 const LOST: f64 = 1800.0;
+/// After this many ticks at a new load, slices that were only a little off no longer delay learning it.
+const STALE_TICKS: u32 = 6;
 
 sums! {
     /// Judged steps, in seconds.
@@ -85,6 +87,8 @@ pub(super) struct SlowdownDetector {
     slices: VecDeque<Slice>,
     slices_ever: u64,
     has_new_slice: bool,
+    /// The ticks since the last slice that were mostly not judged.
+    unjudged_ticks: u32,
     open: Option<Open>,
 }
 
@@ -93,6 +97,7 @@ impl SlowdownDetector {
     pub(super) fn add(&mut self, tick: &Period, basis: Basis) -> Option<Level> {
         let speed: Speed = tick.speeds.iter().sum();
         self.has_new_slice = false;
+        self.unjudged_ticks += u32::from(speed.judged_share() < 0.5);
         if speed.observed <= 0.0 {
             return None;
         }
@@ -118,6 +123,7 @@ impl SlowdownDetector {
         }
         self.slices.push_back(slice);
         (self.slices_ever, self.has_new_slice) = (self.slices_ever + 1, true);
+        self.unjudged_ticks = 0;
         let pauses = (slice.times.paused / slice.times.observed).ln_1p();
         Some([slice.times.level(0.0) as f32, pauses as f32])
     }
@@ -168,6 +174,9 @@ impl SlowdownDetector {
             return State::Calm { is_proven: false };
         };
         let level = |scale: usize| self.last(SCALES[scale].0).level(limits[scale].usual_pauses);
+        if self.unjudged_ticks >= STALE_TICKS && level(0) <= limits[0].threshold {
+            return State::Calm { is_proven: false };
+        }
         let is_off = |scale: usize| level(scale).abs() > limits[scale].threshold / 2.0;
         if last.times.level(limits[0].usual_pauses).abs() > limits[0].threshold
             || level(0) > IN_ONE_OP / 2.0
