@@ -314,3 +314,15 @@ proptest! {
         prop_assert_eq!(back.incidents.len(), all.incidents.len());
     }
 }
+
+#[test]
+fn a_load_incident_does_not_deny_a_slowdown_that_is_beside_it() {
+    let denies = |factor| {
+        let mut log = Log::new();
+        log.run(400.0, 0, 1.0)
+            .run(400.0, 9, 1.0)
+            .run(400.0, 9, factor);
+        log.of_kind(Kind::Load)[0].verdict.contains("no slowdown")
+    };
+    assert_eq!([1.0, 1.4].map(denies), [true, false]);
+}

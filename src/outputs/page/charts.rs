@@ -22,7 +22,14 @@ impl Point {
     fn of(timeline: &Timeline, slices: &[&Slice], recent: &[&Slice]) -> Option<Self> {
         let (last, requests) = (slices.last()?, timeline.latencies(slices));
         let mut judged = Judged::default();
-        (slices.iter().filter_map(|slice| slice.judged())).for_each(|more| judged.add(more));
+        // Slices at a new load have no expected latency, and must not pass for ones at the usual speed.
+        let mut familiar = Judged::default();
+        for more in slices.iter().filter_map(|slice| slice.judged()) {
+            judged.add(more);
+            if more.traffic().expected_share().is_some() {
+                familiar.add(more);
+            }
+        }
 
         let tokens = requests
             .inter_token_latency
@@ -30,7 +37,12 @@ impl Point {
         let latency = tokens
             .map(|of| of.mean())
             .or(judged.traffic().token_latency());
-        let expected = latency.zip(judged.traffic().expected_share());
+        let expected = latency.zip(
+            judged
+                .traffic()
+                .expected_share()
+                .and(familiar.traffic().expected_share()),
+        );
         let p50 = |of: Option<Durations>| Some(of?.quantiles?.p50);
         let p99 = |of: Option<Durations>| Some(of?.quantiles?.p99);
         let rate = |flow| Slice::rate(recent, flow);

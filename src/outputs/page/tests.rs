@@ -427,3 +427,14 @@ fn sampled_kernels_and_busy_time_are_divided_by_the_sampled_time() {
     assert_near(&scene.tables()[0]["ops"][0]["seconds"], 0.015, 1e-3);
     assert_near(&scene.ask(json!({}))["gpus"][0]["busy"], 0.75, 1e-6);
 }
+
+#[test]
+fn a_tick_at_a_new_load_does_not_raise_the_expected_latency() {
+    let mut scene = Scene::new();
+    scene.decode(24, 8, 4);
+    scene.decode(4, 8, 32);
+    scene.decode(1, 7, 32);
+    let present = scene.service()["present"].take();
+    assert_near(&present["latency"], 0.060, 0.02);
+    assert_near(&present["expected"], 0.032, 0.03);
+}

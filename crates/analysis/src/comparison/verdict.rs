@@ -189,6 +189,9 @@ impl Explanation {
         let (by, direction) = (self.amount(part.change), direction(part.change));
         let (op, gpu) = (&part.op, part.gpu);
         let place = on(gpu);
+        let how = or_blank(Some(how(part)).filter(|how| !how.is_empty()), |how| {
+            format!(" ({how})")
+        });
         match part.kind {
             Kind::Idle if op == idle::NAME => format!("GPU {gpu} is idle {by}"),
             Kind::Idle => format!("GPU {gpu} is idle {by} while the host is in `{op}`"),
@@ -197,9 +200,9 @@ impl Explanation {
             }
             Kind::Stage => format!("the stage `{op}` takes {by}"),
             Kind::Op(EventType::Module, _) => {
-                format!("the module `{op}`{place} takes {by} ({})", how(part))
+                format!("the module `{op}`{place} takes {by}{how}")
             }
-            _ => format!("`{op}`{place} takes {by} ({})", how(part)),
+            _ => format!("`{op}`{place} takes {by}{how}"),
         }
     }
 }

@@ -321,9 +321,11 @@ impl Open {
             (Kind::Slower, factor) => (factor.label(), format!("because {clauses}")),
             (_, factor) => (factor.label(), format!("because of {kind}: {clauses}")),
         };
-        let speed = match self.traffic.judged_share() {
+        let speed = match (self.traffic.judged_share(), self.traffic.expected_share()) {
             _ if kind != Kind::Load => "",
-            0.5.. => "; at the same load, no slowdown is seen",
+            // A slowdown has an incident of its own.
+            (_, Some(..0.95)) => "",
+            (0.5.., _) => "; at the same load, no slowdown is seen",
             _ => "; this load is new, so its speed is learnt and not judged",
         };
         incident.verdict =

@@ -86,8 +86,8 @@ function rowsOf({ ops = [], others, unattributed, layer }, cause) {
 function change({ change, seconds: now }) {
   if (change == null) return ABSENT;
   const before = now - change;
-  const share = before > 1e-9 ? signed(percent)(change / before) : "new";
-  return element("span", {}, signed(seconds)(change), element("small", {}, ` ${share}`));
+  const share = before > 1e-9 ? ` ${signed(percent)(change / before)}` : "";
+  return element("span", {}, signed(seconds)(change), element("small", {}, share));
 }
 
 // An incident outlasts the history of its time, and keeps the ops that changed most.

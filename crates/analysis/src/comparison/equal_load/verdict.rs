@@ -128,6 +128,10 @@ impl Explanation {
     fn beyond_load(&self, part: &Part) -> String {
         self.clause(&Part {
             change: part.beyond_load(),
+            // The calls were measured at their own loads, so they may tell another story.
+            calls: part
+                .calls
+                .filter(|_| (part.load / part.change).abs() < NOTABLE),
             ..part.clone()
         })
     }
