@@ -10,6 +10,9 @@ use serde::Serialize;
 
 use super::{answer::Sort, tables::Rows};
 
+/// Each op's time.
+type Seconds = BTreeMap<(Name, EventType), f64>;
+
 #[derive(Serialize)]
 pub(super) struct PhaseTime<'a> {
     phase: Phase,
@@ -139,7 +142,7 @@ impl View {
 
     /// The time that each op would have had in this view at its speed in `earlier`. Totals are of
     /// unequal times, so they are compared call by call.
-    fn at_speed_of(&self, earlier: &Self) -> BTreeMap<(Name, EventType), f64> {
+    fn at_speed_of(&self, earlier: &Self) -> Seconds {
         let seconds = |(key, now): (&(Name, EventType), &Part)| {
             let seconds = match (earlier.parts.get(key), self.rest) {
                 (before, Some(_)) => before.map_or(0.0, |before| before.seconds),
@@ -202,7 +205,7 @@ pub(super) fn phases<'a>(
 impl<'a> OpTable<'a> {
     fn new(
         view: View,
-        usual: Option<(Against, BTreeMap<(Name, EventType), f64>)>,
+        usual: Option<(Against, Seconds)>,
         gpus: &[(Gpu, Vec<View>)],
         wanted: &Rows<'a>,
     ) -> Self {
