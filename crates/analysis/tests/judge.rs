@@ -326,3 +326,13 @@ fn a_load_incident_does_not_deny_a_slowdown_that_is_beside_it() {
     };
     assert_eq!([1.0, 1.4].map(denies), [true, false]);
 }
+
+#[test]
+fn a_slowdown_that_is_noticed_late_leaves_the_usual_latency_as_it_was() {
+    let mut log = Log::new();
+    log.run(300.0, 2, 1.0).run(400.0, 2, 20.0);
+    let slower = log.of_kind(Kind::Slower).remove(0);
+    assert!(slower.noticed - slower.start >= 180.0);
+    let usual = slower.token_latency.unwrap().before;
+    assert!((usual / 0.0345 - 1.0).abs() < 0.02, "{usual}");
+}

@@ -18,6 +18,8 @@ const TICKS_IN_A_BLOCK: u32 = 3;
 /// The blocks that must be known before any is judged, and that make up the usual: one hour.
 const LEAST_USUAL: f64 = 4.0;
 const MOST_USUAL: f64 = 120.0;
+/// A block is not usual if less than this share of its latency would be left at the usual speed.
+const LEAST_EXPECTED: f64 = 0.75;
 
 const SIGNALS: [Signal; 2] = [Signal::TokenLatency, Signal::TimeToFirstToken];
 /// For each signal, the least rise that load must cause. Waste and lost time count from half of it.
@@ -53,6 +55,10 @@ impl Usual {
     }
 
     fn add(&mut self, block: &Block) {
+        // Long steps make a slowdown take more blocks to notice than are held back.
+        if (block.traffic.expected_share()).is_some_and(|share| share < LEAST_EXPECTED) {
+            return;
+        }
         self.blocks = (self.blocks + 1.0).min(MOST_USUAL);
         for (variance, waterfall) in self.variances.iter_mut().zip(&block.waterfalls) {
             let level = (waterfall.as_ref()).map(|of| (of.after / of.before).ln().powi(2));
