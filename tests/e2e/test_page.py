@@ -2,9 +2,11 @@
 
 import json
 import re
+import threading
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,8 +15,8 @@ from browser import chromium
 from cards import nvidia_card
 from exporters import Demo, Serve
 from fleet import gpu_trace
-from playwright.sync_api import Browser, Locator, Page, Route, expect
-from programs import Launcher, free_address
+from playwright.sync_api import Browser, Locator, Page, expect
+from programs import Launcher, free_address, open_url
 from senders import MS, Span, vllm_request
 from test_security import HASH, PASSWORD
 
@@ -296,20 +298,25 @@ def test_a_hidden_tab_asks_for_nothing(page, serve):
         set_hidden(page, False)
 
 
-def test_it_works_below_a_prefix(page, serve):
-    def proxy(route: Route) -> None:
-        _, _, path = route.request.url.partition("/node/7/")
-        route.fulfill(response=route.fetch(url=f"http://{serve.address}/{path}"))
+def test_it_works_below_a_prefix(page, serve, request):
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = self.path.removeprefix("/node/7")
+            with open_url(f"http://{serve.address}{path}", timeout=30) as reply:
+                self.send_response(reply.status)
+                self.send_header("Content-Type", reply.headers["Content-Type"])
+                self.end_headers()
+                self.wfile.write(reply.read())
 
+    proxy = ThreadingHTTPServer(("127.0.0.1", 0), Proxy)
+    threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    request.addfinalizer(proxy.server_close)
+    request.addfinalizer(proxy.shutdown)
     asked: list[str] = []
     page.on("request", lambda request: asked.append(request.url))
-    page.route("**/node/7/**", proxy)
     send(serve, "chat", op("gemm", MS))
-    page.goto(f"http://{serve.address}/node/7/")
+    page.goto(f"http://127.0.0.1:{proxy.server_port}/node/7/")
     expect(cells(page, "ops").first).to_have_text("gemm")
-    # Without the proxy a further poll would get a 404, which Chromium logs as an error.
-    set_hidden(page, True)
-    page.unroute_all(behavior="ignoreErrors")
     assert [url for url in asked if "/node/7/" not in url] == []
 
 
