@@ -308,11 +308,14 @@ def test_the_page_shows_the_queue_the_modules_and_the_slow_steps_timeline(export
 def test_every_panel_that_needs_no_gpu_has_data(launcher, exporter, vllm):
     prometheus = RulingPrometheus(launcher, exporter.address)
     prometheus.wait_for("inferometer_build_info")
-    start = int(time.time())
+    start, tokens = int(time.time()), exporter.total(TOKENS, 'type="output"')
     for turn in itertools.count():
         vllm.ask("completions", prompt=prompt(900 + turn, 9), max_tokens=40)
         if time.time() > start + 16:
             break
+    # Recorders send once a second, and later tests begin from these totals.
+    exporter.wait_for_total(TOKENS, tokens + 40 * (turn + 1), 'type="output"')
+    exporter.wait_for_total(f"{STEPS}_count", len(vllm.steps()))
     view = View(prometheus, start, int(time.time()), {"__rate_interval": "15s", "earlier": "6s"})
     titles = (panel["title"] for panel in DASHBOARDS["token-latency"]["panels"])
     empty = {title for title in PANELS.keys() & titles if not all(view.queries(title))}
