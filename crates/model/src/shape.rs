@@ -95,12 +95,12 @@ impl StepShape {
     /// Whether `other` computes the same, apart from the context of its generating sequences.
     #[inline]
     pub(crate) fn has_batch_of(&self, other: &Self) -> bool {
-        *self
-            == Self {
-                decode_context: self.decode_context,
-                decode_tokens: self.decode_tokens,
-                ..*other
-            }
+        // The field that changes most often comes first.
+        self.decode_sequences == other.decode_sequences
+            && self.prefill_tokens == other.prefill_tokens
+            && self.prefill_sequences == other.prefill_sequences
+            && self.prefill_context == other.prefill_context
+            && self.decode_positions == other.decode_positions
     }
 
     /// A shape from its fields by name. It is `None` if it would have no sequence.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, hash::Hash, time::SystemTime};
 
 use indexmap::IndexMap;
 
-use crate::costs::{Costs, Run, StepGroup};
+use crate::costs::{Costs, StepGroup};
 use crate::{
     Counter, DropReason, Event, Gauge, Histogram, Latency, LongestSteps, MAX_DURATION, Name, OpKey,
     OpTotals, SharedIndices, StepShape, TimedStep, Unsteadiness, full_kernel_name,
@@ -142,29 +142,27 @@ impl Totals {
                 *self.gauges.update(key, now, f64::default) = *level;
                 self.has_skipped_kernels |= *key == Gauge::CaptureDuty && *level < 1.0;
             }
-            Event::Step(step) => self.add_steps([step]),
-            Event::Request(_) => {}
+            Event::Step(step) if step.duration <= MAX_DURATION => {
+                self.follow_steps(std::slice::from_ref(step));
+                (self.costs).add(&StepGroup::of(&step.shape, step.duration.as_secs_f64()));
+            }
+            Event::Step(_) | Event::Request(_) => {}
         }
     }
 
-    /// Adds single steps, in the order that they ran.
-    pub fn add_steps<'a>(&mut self, steps: impl IntoIterator<Item = &'a TimedStep>) {
-        let mut run = None::<Run>;
-        for step in steps
-            .into_iter()
-            .filter(|step| step.duration <= MAX_DURATION)
-        {
-            let timed @ (shape, seconds) = (step.shape, step.duration.as_secs_f64());
-            if !run.as_mut().is_some_and(|run| run.extend(&shape, seconds)) {
-                run.iter().for_each(|ended| self.costs.add_run(ended));
-                run = Some(Run::new(&shape, StepGroup::of(&shape, seconds)));
-            }
-            self.longest_steps.offer(&shape, seconds);
-            if let Some(last) = self.last_step.replace(timed) {
-                self.unsteadiness.add(&last, &timed);
+    /// Adds the next steps to all but the costs, for a caller that adds them to those in runs.
+    pub fn follow_steps(&mut self, steps: &[TimedStep]) {
+        let mut last = (self.last_step.as_ref()).map(|(shape, seconds)| (shape, *seconds));
+        let mut unsteadiness = self.unsteadiness;
+        for step in steps {
+            let next @ (shape, seconds) = (&step.shape, step.duration.as_secs_f64());
+            self.longest_steps.offer(shape, seconds);
+            if let Some(last) = last.replace(next) {
+                unsteadiness.add(last, next);
             }
         }
-        run.iter().for_each(|ended| self.costs.add_run(ended));
+        self.unsteadiness = unsteadiness;
+        self.last_step = last.map(|(shape, seconds)| (*shape, seconds));
     }
 
     fn latency(&mut self, key: &Latency, now: SystemTime) -> &mut Histogram {

@@ -23,9 +23,9 @@ pub struct Unsteadiness {
 impl Unsteadiness {
     /// Counts two successive steps, each a shape and its seconds, if they have the same load.
     #[inline]
-    pub fn add(&mut self, last: &(StepShape, f64), next: &(StepShape, f64)) {
+    pub fn add(&mut self, last: (&StepShape, f64), next: (&StepShape, f64)) {
         let mean = 0.5 * (last.1 + next.1);
-        if mean > 0.0 && is_same_load(&last.0, &next.0) {
+        if mean > 0.0 && is_same_load(last.0, next.0) {
             self.pairs += 1.0;
             self.differences += ((next.1 - last.1).abs() / mean).min(MOST);
         }
@@ -56,6 +56,7 @@ fn is_same_load(last: &StepShape, next: &StepShape) -> bool {
     if last.has_batch_of(next) {
         return is_close((last.decode_context.into(), next.decode_context.into()));
     }
-    LoadClass::of(last) == LoadClass::of(next)
+    last.phase() == next.phase()
+        && LoadClass::of(last) == LoadClass::of(next)
         && (Work::of(last).0.into_iter().zip(Work::of(next).0)).all(is_close)
 }

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use inferometer_analysis::judge::load_classes::LoadClasses;
 use inferometer_analysis::judge::{Incident, Incidents, Judged, Judges, Setup, TICK};
 use inferometer_model::window::{Checkpoint, Window};
-use inferometer_model::{Gauge, Identity, Service, Snapshot, printable};
+use inferometer_model::{Gauge, Identity, Service, Snapshot, Totals, printable};
 use parking_lot::Mutex;
 
 use super::waiting::Waiting;
@@ -48,10 +48,27 @@ struct Live {
 struct Ticker {
     state: Option<StateDir>,
     gpus: NodeGpus,
-    /// Each judged service's start, its totals at the last tick, and its GPUs.
-    checkpoints: HashMap<Identity, (SystemTime, Checkpoint, SampledGpus)>,
+    last_ticks: HashMap<Identity, LastTick>,
     baselines: BTreeMap<Setup, Stored>,
     open: BTreeMap<u64, Stored>,
+}
+
+/// What is kept of a judged service from one tick to the next.
+struct LastTick {
+    /// When the service began to count.
+    since: SystemTime,
+    totals: Checkpoint,
+    gpus: SampledGpus,
+}
+
+impl LastTick {
+    fn none(since: SystemTime) -> Self {
+        Self {
+            since,
+            totals: Checkpoint::of_sums(&Totals::default()),
+            gpus: SampledGpus::default(),
+        }
+    }
 }
 
 /// When something was first and last stored, and in which revision.
@@ -98,11 +115,9 @@ impl Judging {
         let live = &mut *self.live.lock();
         let classes = live.classes.entry(identity.clone()).or_default();
         let judge = live.judges.get_or_new(identity);
-        for step in waiting.steps() {
-            judge.add_step(step);
-            classes.add(step, now);
-        }
-        (waiting.requests()).for_each(|request| judge.add_request(request));
+        judge.add_steps(&waiting.steps);
+        waiting.steps.iter().for_each(|run| classes.add(run, now));
+        (waiting.requests.iter()).for_each(|request| judge.add_request(request));
     }
 
     /// Judges what the services have done since the last call, and returns that in their order.
@@ -115,8 +130,8 @@ impl Judging {
     ) -> Vec<Option<Judged>> {
         let (ticker, now) = (&mut *self.ticker.lock(), snapshot.taken);
         ticker.gpus.update(&snapshot.readings);
-        let mut earlier = std::mem::take(&mut ticker.checkpoints);
-        ticker.checkpoints.reserve(earlier.len());
+        let mut earlier = std::mem::take(&mut ticker.last_ticks);
+        ticker.last_ticks.reserve(earlier.len());
         let judge = |(service, waiting): (&Service, Waiting)| {
             self.add(&service.identity, &waiting, now);
             // A service that only holds requests has nothing to learn from, but it can stall.
@@ -125,15 +140,10 @@ impl Judging {
                 return None;
             }
             let known = earlier.remove(&service.identity);
-            let known = known.filter(|(since, ..)| *since == service.since);
-            let (start, gpus) = known.map(|(_, at, gpus)| (at, gpus)).unzip();
-            let start = start.unwrap_or_else(|| Checkpoint::of_sums(&Default::default()));
-            let mut gpus = gpus.unwrap_or_default();
-            let judged = self.advance(ticker, service, &start, &mut gpus, now);
-            let checkpoint = (service.since, Checkpoint::of_sums(&service.totals), gpus);
-            ticker
-                .checkpoints
-                .insert(service.identity.clone(), checkpoint);
+            let known = known.filter(|known| known.since == service.since);
+            let mut last = known.unwrap_or_else(|| LastTick::none(service.since));
+            let judged = self.advance(ticker, service, &mut last, now);
+            ticker.last_ticks.insert(service.identity.clone(), last);
             judged
         };
         let judged = snapshot.services.iter().zip(waiting).map(judge).collect();
@@ -142,10 +152,10 @@ impl Judging {
         let Live {
             judges, classes, ..
         } = &mut *live;
-        // A service in the snapshot has a checkpoint by now, so few need to be looked up.
+        // A service in the snapshot has had its tick by now, so few need to be looked up.
         let before = classes.len();
         classes
-            .retain(|identity, _| ticker.checkpoints.contains_key(identity) || is_there(identity));
+            .retain(|identity, _| ticker.last_ticks.contains_key(identity) || is_there(identity));
         if classes.len() < before {
             judges.retain(|identity| classes.contains_key(identity));
         }
@@ -186,14 +196,14 @@ impl Judging {
         &self,
         ticker: &Ticker,
         service: &Service,
-        start: &Checkpoint,
-        gpus: &mut SampledGpus,
+        last: &mut LastTick,
         now: SystemTime,
     ) -> Option<Judged> {
         let elapsed = Duration::from_secs_f64(TICK);
         let totals = service.totals.with_gpus_apart();
-        let mut window = Window::since(start, &totals, Some(elapsed));
-        let hardware = ticker.gpus.describe(&totals, &mut window, gpus);
+        let mut window = Window::since(&last.totals, &totals, Some(elapsed));
+        last.totals.move_to_sums(&service.totals);
+        let hardware = ticker.gpus.describe(&totals, &mut window, &mut last.gpus);
         let identity = &service.identity;
         let mut live = self.live.lock();
         (live.classes.entry(identity.clone()).or_default()).advance(TICK);

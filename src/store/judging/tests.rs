@@ -219,6 +219,29 @@ fn a_slowed_kernel_opens_an_incident_with_its_series_and_recovery_ends_it() {
 }
 
 #[test]
+fn a_verdict_is_the_same_however_steps_are_split_between_scrapes() {
+    // At three times the usual, each tick's first step looks like a pause.
+    for (gemm, change) in [(12.0, 0.2), (48.0, 2.0)] {
+        let [whole, split] = [40, 1].map(|steps| {
+            let mut node = learnt(None);
+            node.gemm = [gemm; 2];
+            for _ in 0..18 {
+                for _ in 0..40 / steps {
+                    let events = Vec::from_iter((0..steps).flat_map(|_| node.step()));
+                    node.store.record(&node.identity, events, node.now);
+                    node.store.current();
+                }
+                node.tick();
+            }
+            node.incidents().remove(0)
+        });
+        assert_eq!(whole.verdict, split.verdict);
+        assert_eq!(whole.op.as_deref(), Some("gemm"), "{}", whole.verdict);
+        assert!((whole.change.unwrap() / change - 1.0).abs() < 0.02);
+    }
+}
+
+#[test]
 fn one_slow_gpu_is_named_rather_than_the_collective_that_waits_for_it() {
     for (is_throttled, expected) in [
         (false, "slower step gpu 1"),

@@ -53,13 +53,8 @@ struct Entry {
 }
 
 impl Entry {
-    /// Adds the waiting steps to its totals, and returns all that waited, for its judge.
     fn settle(&mut self) -> Waiting {
-        let waiting = mem::take(&mut self.waiting);
-        if waiting.steps().next().is_some() {
-            Arc::make_mut(&mut self.service.totals).add_steps(waiting.steps());
-        }
-        waiting
+        self.waiting.settle(&mut self.service.totals)
     }
 
     fn has_room_for(&self, event: &Event) -> bool {
@@ -154,7 +149,8 @@ impl Services {
             }
         }
         let is_its_own = !is_folded && !entry.service.totals.is_empty();
-        let due = (is_its_own && entry.waiting.put(&timed)).then(|| entry.settle());
+        let is_due = is_its_own && entry.waiting.put(&timed, &mut entry.service.totals);
+        let due = is_due.then(|| entry.settle());
         self.timed = timed.emptied();
         self.put_back(key, entry);
 

@@ -133,20 +133,23 @@ pub(super) struct Period {
 }
 
 impl Period {
-    pub(super) fn add(&mut self, later: &Self) {
+    /// Adds `later`, which loses its costs and its ops.
+    pub(super) fn take_in(&mut self, later: &mut Self) {
+        let (costs, ops) = (mem::take(&mut later.costs), mem::take(&mut later.ops));
         if self.ticks == 0 {
-            self.start = later.start;
+            (self.start, self.costs, self.ops) = (later.start, costs, ops);
+        } else {
+            self.costs.merge(&costs, |_| true);
+            self.ops.merge(&ops);
         }
         self.end = later.end;
         self.ticks += later.ticks;
-        self.costs.merge(&later.costs, |_| true);
         self.paused_seconds += later.paused_seconds;
         self.paused_steps += later.paused_steps;
         for (speed, more) in self.speeds.iter_mut().zip(&later.speeds) {
             *speed += more;
         }
         self.traffic += &later.traffic;
-        self.ops.merge(&later.ops);
         self.conditions.add(&later.conditions);
     }
 

@@ -1,10 +1,10 @@
 //! Gathers the steps or requests of one tick, and compares them with the baseline when it ends.
 
-use std::{mem, ops::RangeInclusive};
+use std::mem;
 
+use inferometer_model::TimedRequest;
 use inferometer_model::costs::{Costs, LoadClass, Run, StepGroup, TERMS, Term};
 use inferometer_model::window::Window;
-use inferometer_model::{StepShape, TimedRequest};
 
 use super::baseline::{Basis, Learner, Period};
 use super::conditions::Conditions;
@@ -18,16 +18,12 @@ use crate::latency::Traffic;
 /// What a step takes beyond this many times its class's mean is a pause. Pauses are judged, but kept
 /// out of the costs, where one of them would make its class look slow for good.
 const PAUSE: f64 = 2.0;
-/// A run ends at a step whose time differs by this factor, so that its class's mean stays current.
-const ALIKE: f64 = 1.25;
 /// A service is judged by its requests once this many ticks have had requests and no steps.
 const TICKS_WITHOUT_STEPS: u32 = 6;
 
 #[derive(Default)]
 pub(super) struct Intake {
     costs: Costs,
-    /// The latest steps, which are not yet in `costs`, and the seconds that a further one may take.
-    run: Option<(Run, RangeInclusive<f64>)>,
     paused_seconds: f64,
     paused_steps: f64,
     /// The classes whose first step has been left out, sorted. It often compiles a kernel.
@@ -42,60 +38,52 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    /// Whether a step is to be added. One that is not still shows that the service is at work.
-    #[inline]
-    pub(super) fn admit(&mut self, is_sampled: bool) -> bool {
+    pub(super) fn add_run(&mut self, run: &Run, learnt: &Costs) {
+        // Steps that are not judged still show that the service is at work.
         self.has_steps = true;
-        self.sampled.admit(is_sampled)
+        if self.sampled.admit(run) && !self.add_if_usual(run, learnt) {
+            // Once the first step is in, the rest may be usual for this tick.
+            for part in run.split_first() {
+                if !self.add_if_usual(&part, learnt) {
+                    self.add_new_or_long(&part, learnt);
+                }
+            }
+        }
     }
 
+    /// Adds a run if its class, in this tick or as learnt, shows that it holds no pause.
     #[inline]
-    pub(super) fn add_step(&mut self, shape: &StepShape, seconds: f64, learnt: &Costs) {
-        self.has_steps = true;
-        let extend = |(run, usual): &mut (Run, RangeInclusive<f64>)| {
-            usual.contains(&seconds) && run.extend(shape, seconds)
+    fn add_if_usual(&mut self, run: &Run, learnt: &Costs) -> bool {
+        let (class, seconds) = (run.class(), run.total_seconds() / f64::from(run.steps()));
+        let is_usual_in = |costs: &Costs| {
+            (costs.get(class)).is_some_and(|usual| seconds <= PAUSE * usual.seconds)
         };
-        if self.run.as_mut().is_some_and(extend) {
-            return;
+        let is_usual = is_usual_in(&self.costs) || is_usual_in(learnt);
+        if is_usual {
+            self.costs.add_run(run);
         }
-        self.end_run();
-        let step = StepGroup::of(shape, seconds);
-        match self.costs.get(step.class).map(|of| PAUSE * of.seconds) {
-            Some(pause) if seconds <= pause => {
-                let usual = seconds / ALIKE..=pause.min(seconds * ALIKE);
-                self.run = Some((Run::new(shape, step), usual));
-            }
-            _ => self.add_first_or_long(step, learnt),
-        }
+        is_usual
     }
 
-    #[inline]
-    fn end_run(&mut self) {
-        (self.run.iter()).for_each(|(run, _)| self.costs.add_run(run));
-        self.run = None;
-    }
-
-    fn add_first_or_long(&mut self, mut step: StepGroup, learnt: &Costs) {
-        match learnt.get(step.class).or(self.costs.get(step.class)) {
-            Some(usual) if step.seconds > PAUSE * usual.seconds => {
-                // More work may take longer in proportion, and that is no pause.
-                let work = |of: &StepGroup, term: usize| of.work.0[term] + RESOLUTION[term];
-                let growths = (0..TERMS).map(|term| work(&step, term) / work(usual, term));
-                let most = PAUSE * usual.seconds * growths.fold(1.0, f64::max);
-                if step.seconds > most {
-                    self.paused_seconds += step.seconds - most;
-                    self.paused_steps += 1.0;
-                    step.seconds = most;
-                }
-            }
-            Some(_) => {}
-            None => {
-                if let Err(at) = self.warmed_up.binary_search(&step.class) {
-                    return self.warmed_up.insert(at, step.class);
-                }
-            }
+    fn add_new_or_long(&mut self, run: &Run, learnt: &Costs) {
+        let mut mean = run.mean();
+        let Some(usual) = learnt.get(mean.class).or(self.costs.get(mean.class)) else {
+            return match self.warmed_up.binary_search(&mean.class) {
+                Ok(_) => self.costs.add_run(run),
+                Err(at) => self.warmed_up.insert(at, mean.class),
+            };
+        };
+        // More work may take longer in proportion, and that is no pause.
+        let work = |of: &StepGroup, term: usize| of.work.0[term] + RESOLUTION[term];
+        let growths = (0..TERMS).map(|term| work(&mean, term) / work(usual, term));
+        let most = PAUSE * usual.seconds * growths.fold(1.0, f64::max);
+        if mean.seconds <= most {
+            return self.costs.add_run(run);
         }
-        self.costs.add(&step);
+        self.paused_seconds += mean.steps * (mean.seconds - most);
+        self.paused_steps += mean.steps;
+        mean.seconds = most;
+        self.costs.add(&mean);
     }
 
     pub(super) fn add_request(&mut self, request: &TimedRequest) {
@@ -147,7 +135,6 @@ impl Intake {
         window: &Window,
         learner: &Learner,
     ) -> Option<Period> {
-        self.end_run();
         let has_requests = mem::take(&mut self.has_requests);
         let stands_for = self.sampled.finish_tick();
         if mem::take(&mut self.has_steps) {
@@ -165,7 +152,7 @@ impl Intake {
             start: start.clamp(now - 2.0 * TICK, now) - delay,
             end: now - delay,
             ticks: 1,
-            costs: self.costs.take(),
+            costs: mem::take(&mut self.costs),
             paused_seconds: mem::take(&mut self.paused_seconds),
             paused_steps: mem::take(&mut self.paused_steps),
             ..Period::default()

@@ -3,15 +3,13 @@
 
 use std::time::SystemTime;
 
-use inferometer_model::costs::{LoadClass, bounds};
-use inferometer_model::{Name, Phase, Reading, TimedStep, catalogue};
+use inferometer_model::costs::{CONTEXT_BLOCK, LoadClass, Run, bounds};
+use inferometer_model::{Name, Phase, Reading, catalogue};
 
 /// Each has two series.
 const MAX_CLASSES: usize = 140;
 /// A class makes room for another only after this many seconds without steps, so that series last.
 const IDLE: f64 = 900.0;
-/// Contexts are counted in blocks of this many tokens, with so many classes to a doubling.
-const CONTEXT_BLOCK: u32 = 1024;
 const CONTEXTS_PER_DOUBLING: u32 = 4;
 
 #[derive(Default)]
@@ -19,10 +17,10 @@ pub struct LoadClasses {
     /// Sorted. They are apart from their classes, so that a search touches little memory.
     keys: Vec<Key>,
     classes: Vec<Class>,
-    /// The place of the last step's class, which is mostly that of the next.
-    last: usize,
     /// Set when a step has found no room.
     is_full: bool,
+    /// The seconds that have been let pass.
+    clock: f64,
 }
 
 /// A load class and its most blocks of context, as one number that sorts as they do.
@@ -33,31 +31,26 @@ struct Class {
     since: SystemTime,
     steps: u64,
     seconds: f64,
-    idle_seconds: f32,
+    /// The time of its last step, by the clock of its table.
+    used: f64,
 }
 
 impl LoadClasses {
     /// Mixed steps differ in too many ways to be compared by class, and are left out. So are the
     /// steps that tracing may have slowed.
-    #[inline]
-    pub fn add(&mut self, step: &TimedStep, now: SystemTime) {
-        let (shape, class) = (&step.shape, LoadClass::of(&step.shape));
-        if class.phase == Phase::Mixed || step.is_sampled {
+    pub fn add(&mut self, run: &Run, now: SystemTime) {
+        let class = run.class();
+        if class.phase == Phase::Mixed || run.is_sampled() {
             return;
         }
-        let blocks = (shape.decode_context.max(shape.prefill_context)).div_ceil(CONTEXT_BLOCK);
-        let blocks = bounds(blocks.max(1), CONTEXTS_PER_DOUBLING).1;
+        let blocks = bounds(run.context_blocks().max(1), CONTEXTS_PER_DOUBLING).1;
         let key = Key::from(class.key()) << u32::BITS | Key::from(blocks);
-        if self.keys.get(self.last) != Some(&key) {
-            match self.find_or_add(key, class, now) {
-                Some(at) => self.last = at,
-                None => return,
-            }
+        if let Some(at) = self.find_or_add(key, class, now) {
+            let class = &mut self.classes[at];
+            class.steps += u64::from(run.steps());
+            class.seconds += run.total_seconds();
+            class.used = self.clock;
         }
-        let class = &mut self.classes[self.last];
-        class.steps += 1;
-        class.seconds += step.duration.as_secs_f64();
-        class.idle_seconds = 0.0;
     }
 
     fn find_or_add(&mut self, key: Key, load: LoadClass, now: SystemTime) -> Option<usize> {
@@ -75,7 +68,7 @@ impl LoadClasses {
             since: now,
             steps: 0,
             seconds: 0.0,
-            idle_seconds: 0.0,
+            used: self.clock,
         };
         self.classes.insert(at, new);
         self.keys.insert(at, key);
@@ -84,10 +77,8 @@ impl LoadClasses {
 
     /// Lets time pass. If steps have found no room, the idle classes go.
     pub fn advance(&mut self, seconds: f64) {
-        for class in &mut self.classes {
-            class.idle_seconds += seconds as f32;
-        }
-        let is_idle = |class: &Class| f64::from(class.idle_seconds) >= IDLE;
+        self.clock += seconds;
+        let is_idle = |class: &Class| self.clock - class.used >= IDLE;
         if std::mem::take(&mut self.is_full) && self.classes.iter().any(is_idle) {
             let all = self.keys.drain(..).zip(self.classes.drain(..));
             let used = all.filter(|(_, class)| !is_idle(class));

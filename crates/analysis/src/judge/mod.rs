@@ -25,8 +25,9 @@ mod step_log;
 
 use std::mem;
 
+use inferometer_model::costs::Runs;
 use inferometer_model::window::Window;
-use inferometer_model::{Identity, Name, StepShape, TimedRequest, TimedStep};
+use inferometer_model::{Identity, Name, TimedRequest};
 
 use crate::cost::Speed;
 pub use baseline::{Baseline, Basis, Setup};
@@ -103,16 +104,11 @@ impl Judge {
         }
     }
 
-    #[inline]
-    pub fn add_step(&mut self, step: &TimedStep) {
-        if self.intake.admit(step.is_sampled) {
-            self.add_shape(&step.shape, step.duration.as_secs_f64());
-        }
-    }
-
-    #[inline]
-    fn add_shape(&mut self, shape: &StepShape, seconds: f64) {
-        (self.intake).add_step(shape, seconds, &self.learner.baseline().costs);
+    pub fn add_steps(&mut self, steps: &Runs) {
+        let learnt = &self.learner.baseline().costs;
+        steps
+            .iter()
+            .for_each(|run| self.intake.add_run(run, learnt));
     }
 
     pub fn add_request(&mut self, request: &TimedRequest) {
@@ -178,7 +174,7 @@ impl Judge {
         self.ended.extend(stall);
 
         let tick = self.intake.finish_tick(now, window, &self.learner);
-        let Some(tick) = tick.filter(|_| self.ticks_in_other_setup == 0) else {
+        let Some(mut tick) = tick.filter(|_| self.ticks_in_other_setup == 0) else {
             if now - self.last_traffic > IDLE {
                 self.end_incidents();
             }
@@ -188,7 +184,7 @@ impl Judge {
         let is_ready = self.learner.is_ready();
         self.count(&tick);
 
-        self.judge_speed(&tick, now);
+        self.judge_speed(&mut tick, now);
         let is_slower = self.slower.is_some();
         let usual = &mut self.learner.baseline_mut().usual;
         let load = (self.loads).advance(&self.identity, &tick, now, usual, is_slower);
@@ -211,13 +207,13 @@ impl Judge {
         };
     }
 
-    fn judge_speed(&mut self, tick: &Period, now: f64) {
+    fn judge_speed(&mut self, tick: &mut Period, now: f64) {
         let slice = self.slowdowns.add(tick, self.intake.basis_of_costs());
         let limits = *self.learner.limits();
         if let Some(end) = self.slowdowns.take_end(tick.end, &limits) {
             self.end_slower(end);
         }
-        self.held.add(tick);
+        self.held.take_in(tick);
         if self.slower.is_none() {
             self.held.levels.extend(slice);
         }

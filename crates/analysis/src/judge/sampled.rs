@@ -2,6 +2,8 @@
 
 use std::mem;
 
+use inferometer_model::costs::Run;
+
 /// Where this share of the steps is sampled, there are no others to go by.
 const NEARLY_ALL: f64 = 0.9;
 /// That must have held for so many ticks and steps. Capture traces a program's first 500 steps,
@@ -14,20 +16,21 @@ pub(super) struct SampledSteps {
     in_tick: f64,
     sampled_in_tick: f64,
     /// The ticks on end in which nearly all steps were sampled, and their steps.
-    run: (u32, f64),
+    streak: (u32, f64),
 }
 
 impl SampledSteps {
-    /// Counts a step, and says whether it is to be judged.
+    /// Counts some steps, and says whether they are to be judged.
     #[inline]
-    pub(super) fn admit(&mut self, is_sampled: bool) -> bool {
-        self.in_tick += 1.0;
-        self.sampled_in_tick += f64::from(is_sampled);
-        !is_sampled || self.are_admitted()
+    pub(super) fn admit(&mut self, run: &Run) -> bool {
+        let steps = f64::from(run.steps());
+        self.in_tick += steps;
+        self.sampled_in_tick += steps * f64::from(run.is_sampled());
+        !run.is_sampled() || self.are_admitted()
     }
 
     fn are_admitted(&self) -> bool {
-        self.run.0 >= LEAST_TICKS && self.run.1 >= LEAST_STEPS
+        self.streak.0 >= LEAST_TICKS && self.streak.1 >= LEAST_STEPS
     }
 
     /// Ends a tick, and returns how many of its steps each admitted one stands for.
@@ -42,9 +45,9 @@ impl SampledSteps {
             all - sampled
         };
         if sampled < NEARLY_ALL * all {
-            self.run = (0, 0.0);
+            self.streak = (0, 0.0);
         } else if all > 0.0 {
-            self.run = (self.run.0.saturating_add(1), self.run.1 + all);
+            self.streak = (self.streak.0.saturating_add(1), self.streak.1 + all);
         }
         if admitted > 0.0 { all / admitted } else { 1.0 }
     }

@@ -1,5 +1,6 @@
 //! Runs the judges over a log of steps, with the ticks that an exporter would have made.
 
+use inferometer_model::costs::Runs;
 use inferometer_model::window::{Durations, Window};
 use inferometer_model::{Identity, StepShape};
 
@@ -19,7 +20,7 @@ pub struct StepLogJudge {
     judges: Judges,
     services: Vec<Service>,
     /// The steps of the last row's service that its judge has yet to get.
-    steps: Vec<(StepShape, f64)>,
+    steps: Runs,
     current: usize,
     /// The end of the present tick.
     due: Option<f64>,
@@ -68,7 +69,7 @@ impl StepLogJudge {
             self.pass_time(start, end, &shape);
         }
         self.services[self.current].count_gaps(start, end, &shape);
-        self.steps.push((shape, seconds));
+        self.steps.push(&shape, seconds, false);
         // A log whose clock stands still must not fill the memory.
         if self.steps.len() == 1024 {
             self.flush();
@@ -117,9 +118,8 @@ impl StepLogJudge {
     fn flush(&mut self) {
         if !self.steps.is_empty() {
             let judge = (self.judges).get_or_new(&self.services[self.current].identity);
-            for (shape, seconds) in self.steps.drain(..) {
-                judge.add_shape(&shape, seconds);
-            }
+            judge.add_steps(&self.steps);
+            self.steps.clear();
         }
     }
 

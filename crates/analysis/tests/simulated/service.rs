@@ -6,10 +6,10 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
 use inferometer_analysis::judge::{Baseline, Incident, Judges, Kind, TICK};
+use inferometer_model::costs::Runs;
 use inferometer_model::window::{Durations, KernelSample, Op, OpId, Steps, Window};
 use inferometer_model::{
     Clock, EventType, Gpu, Identity, Phase, SchedulerCount, ShapeField, StepShape, TimedRequest,
-    TimedStep,
 };
 
 use crate::corpus::{ARRIVALS, GPU, OPS, OpSeconds};
@@ -60,6 +60,8 @@ pub struct Service {
     sampler: Sampler,
     identity: Identity,
     judges: Judges,
+    /// The steps since the last tick.
+    steps: Runs,
     stored: Option<String>,
     ended: Vec<Incident>,
     next_arrival: (f64, usize),
@@ -101,6 +103,7 @@ impl Service {
             sampler: Sampler::default(),
             identity: Identity::default().with_service("chat").with_version("1"),
             judges: Judges::default(),
+            steps: Runs::default(),
             stored: None,
             ended: Vec::new(),
             next_tick: START + TICK,
@@ -134,6 +137,7 @@ impl Service {
         self.judges.retain(|_| false);
         self.ended.extend(mem::take(&mut self.judges).take_ended());
         self.identity = self.identity.clone().with_version(version);
+        self.steps.clear();
         self.engine.running.clear();
         self.engine.waiting.clear();
         self.now += 60.0;
@@ -209,12 +213,7 @@ impl Service {
     }
 
     fn record(&mut self, shape: StepShape, seconds: f64, ops: &OpSeconds, is_sampled: bool) {
-        let duration = Duration::from_secs_f64(seconds);
-        (self.judges.get_or_new(&self.identity)).add_step(&TimedStep {
-            shape,
-            duration,
-            is_sampled,
-        });
+        self.steps.push(&shape, seconds, is_sampled);
         let sums = &mut self.tick[shape.phase() as usize];
         sums.steps += 1.0;
         sums.seconds += seconds;
@@ -238,6 +237,7 @@ impl Service {
         self.now = until;
         while self.next_tick <= until {
             let window = self.window();
+            (self.judges.get_or_new(&self.identity)).add_steps(&mem::take(&mut self.steps));
             while let Err(setup) =
                 (self.judges).advance(&self.identity, self.next_tick, &window, None)
             {

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Phase, StepShape};
 
+/// Where contexts are sorted into classes, they are counted in blocks of this many tokens.
+pub const CONTEXT_BLOCK: u32 = 1024;
+
 /// Steps of one phase that compute about as many tokens.
 ///
 /// Cost is a staircase in tokens, since graphs are padded and kernels work in tiles. So each class
@@ -21,6 +24,8 @@ pub struct LoadClass {
 impl LoadClass {
     /// The classes between a number of tokens and twice that number.
     pub const PER_DOUBLING: u32 = 8;
+    /// Every [`key`](Self::key) is below this.
+    pub(super) const KEYS: usize = Phase::ALL.len() << u8::BITS;
 
     #[inline]
     pub fn of(shape: &StepShape) -> Self {
@@ -33,11 +38,9 @@ impl LoadClass {
     /// A small number that sorts as the class does: its phase, doubling and place in that.
     #[inline]
     pub fn key(self) -> u16 {
-        let doublings = (self.tokens / (2 * Self::PER_DOUBLING))
-            .checked_ilog2()
-            .map_or(0, |log| log + 1);
+        let doublings = ((self.tokens / Self::PER_DOUBLING) | 1).ilog2();
         let rank = doublings * Self::PER_DOUBLING + (self.tokens.saturating_sub(1) >> doublings);
-        (self.phase as u16) << 12 | (rank as u16 + u16::from(self.tokens > 0))
+        (self.phase as u16) << u8::BITS | (rank as u16 + u16::from(self.tokens > 0))
     }
 }
 

@@ -4,6 +4,7 @@
 #![allow(missing_docs, reason = "no part of the API, and many names say it all")]
 
 mod load;
+mod places;
 mod run;
 
 use std::array;
@@ -11,8 +12,9 @@ use std::array;
 use serde::{Deserialize, Serialize};
 
 use crate::{Phase, StepShape};
-pub use load::{LoadClass, TERMS, Term, Work, bounds};
-pub use run::Run;
+pub use load::{CONTEXT_BLOCK, LoadClass, TERMS, Term, Work, bounds};
+use places::Places;
+pub use run::{Run, Runs};
 
 /// The terms of a step's work, followed by its seconds.
 const VALUES: usize = TERMS + 1;
@@ -61,8 +63,7 @@ impl StepGroup {
             TERMS => other.seconds - self.seconds,
             _ => other.work.0[at] - self.work.0[at],
         });
-        // Most terms are the same in all decode steps of a class.
-        for (row, along) in (scatter.iter_mut().zip(distance)).filter(|(_, along)| *along != 0.0) {
+        for (row, along) in scatter.iter_mut().zip(distance) {
             let factor = along * share * self.steps;
             for (sum, across) in row.iter_mut().zip(distance) {
                 *sum += factor * across;
@@ -83,9 +84,8 @@ impl StepGroup {
 pub struct Costs {
     /// Sorted by class.
     classes: Vec<StepGroup>,
-    /// The same classes as numbers, so that a search touches little memory.
     #[serde(skip)]
-    keys: Vec<u16>,
+    places: Places,
     scatter: Vec<(Phase, Scatter)>,
 }
 
@@ -94,23 +94,13 @@ impl Costs {
         self.classes.is_empty()
     }
 
-    /// Takes these costs, and leaves empty ones that have room for as many classes.
-    pub fn take(&mut self) -> Self {
-        let next = Self {
-            classes: Vec::with_capacity(self.classes.len()),
-            keys: Vec::with_capacity(self.keys.len()),
-            scatter: Vec::with_capacity(self.scatter.len()),
-        };
-        std::mem::replace(self, next)
-    }
-
     pub fn groups(&self) -> &[StepGroup] {
         &self.classes
     }
 
     #[inline]
     pub fn get(&self, class: LoadClass) -> Option<&StepGroup> {
-        self.position(class).ok().map(|at| &self.classes[at])
+        self.places.find(class).ok().map(|at| &self.classes[at])
     }
 
     pub fn scatter(&self, phase: Phase) -> Option<&Scatter> {
@@ -174,18 +164,13 @@ impl Costs {
             }
             has_more
         });
-        rest.keys = keys(&rest.classes);
+        rest.places = places(&rest.classes);
         rest
     }
 
     #[inline]
-    fn position(&self, class: LoadClass) -> Result<usize, usize> {
-        self.keys.binary_search(&class.key())
-    }
-
-    #[inline]
     fn absorb(&mut self, group: &StepGroup, more_periods: f64) {
-        match self.position(group.class) {
+        match self.places.find(group.class) {
             Ok(at) => {
                 let scatter = scatter_mut(&mut self.scatter, group.class.phase);
                 self.classes[at].absorb(group, group.steps, scatter);
@@ -197,7 +182,7 @@ impl Costs {
                     self.classes.reserve_exact(8);
                 }
                 self.classes.insert(at, *group);
-                self.keys.insert(at, group.class.key());
+                self.places.insert(group.class);
             }
         }
     }
@@ -212,8 +197,10 @@ impl Costs {
     }
 }
 
-fn keys(groups: &[StepGroup]) -> Vec<u16> {
-    groups.iter().map(|group| group.class.key()).collect()
+fn places(groups: &[StepGroup]) -> Places {
+    let mut places = Places::default();
+    groups.iter().for_each(|group| places.insert(group.class));
+    places
 }
 
 #[inline]
@@ -251,7 +238,7 @@ impl TryFrom<Unchecked> for Costs {
             return Err("the load classes are out of order");
         }
         Ok(Self {
-            keys: keys(&classes),
+            places: places(&classes),
             classes,
             scatter,
         })

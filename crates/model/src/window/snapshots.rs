@@ -1,13 +1,13 @@
 //! The window between two snapshots of a service's totals.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{hash::Hash, time::Duration};
 
 use super::{CpuDelays, Durations, KernelSample, Op, OpId, Requests, Steps, Window};
 use crate::costs::Costs;
 use crate::{
     BatchClass, Counter, Device, EventType, Gauge, Gpu, Histogram, HostCpu, Latency, OpKey,
-    OpTotals, Phase, TokenType, Totals, Transfers,
+    OpTotals, Phase, Table, TokenType, Totals, Transfers,
 };
 
 /// What is kept of the earlier snapshot. The default is the service's start.
@@ -58,19 +58,28 @@ impl Checkpoint {
 
     /// A small checkpoint, whose windows have no quantiles, spreads or costs.
     pub fn of_sums(totals: &Totals) -> Self {
-        let latencies = totals.latencies.iter();
-        let sums = |op: &OpTotals| OpSums {
+        let mut checkpoint = Self {
+            ops: Vec::new(),
+            latencies: Vec::new(),
+            counters: Vec::new(),
+            detail: None,
+        };
+        checkpoint.move_to_sums(totals);
+        checkpoint
+    }
+
+    /// Becomes [`Self::of_sums`] in the memory that it has.
+    pub fn move_to_sums(&mut self, totals: &Totals) {
+        self.detail = None;
+        refill(&mut self.ops, &totals.ops, |op| OpSums {
             calls: op.durations.count(),
             seconds: op.durations.sum_seconds(),
             self_seconds: op.self_time.unwrap_or_default().as_secs_f64(),
             transfers: op.transfers().iter().map(|&(_, sums)| sums).collect(),
-        };
-        Self {
-            ops: Vec::from_iter(totals.ops.iter().map(|(_, op)| sums(op))),
-            latencies: Vec::from_iter(latencies.map(|(_, all)| (all.count(), all.sum_seconds()))),
-            counters: Vec::from_iter(totals.counters.iter().map(|(_, &count)| count)),
-            detail: None,
-        }
+        });
+        let count_and_sum = |all: &Histogram| (all.count(), all.sum_seconds());
+        refill(&mut self.latencies, &totals.latencies, count_and_sum);
+        refill(&mut self.counters, &totals.counters, |&count| count);
     }
 
     /// Whether `totals` have counted nothing since.
@@ -117,6 +126,12 @@ impl Checkpoint {
     }
 }
 
+fn refill<K: Hash + Eq, V, T>(list: &mut Vec<T>, table: &Table<K, V>, read: impl Fn(&V) -> T) {
+    list.clear();
+    list.reserve_exact(table.len());
+    list.extend(table.iter().map(|(_, value)| read(value)));
+}
+
 impl Window {
     /// What `totals` have counted since `earlier`, which was `elapsed` ago. A series that counted
     /// nothing in that time is there with zero.
@@ -127,7 +142,7 @@ impl Window {
         let durations = |chosen: &dyn Fn(&Latency) -> bool| earlier.durations(totals, chosen);
         let mut window = Self {
             seconds: elapsed.map(|elapsed| elapsed.as_secs_f64()),
-            phases: Steps::since(earlier, totals),
+            phases: phases(earlier, totals, &counters),
             has_skipped_kernels: totals.has_skipped_kernels,
             costs: (earlier.detail.as_ref())
                 .map_or_else(Costs::default, |detail| totals.costs.since(&detail.costs)),
@@ -211,10 +226,17 @@ fn op(earlier: &OpSums, now: &OpTotals) -> Op {
 impl Steps {
     /// The steps of each phase in which the service has ever marked any, without their ops.
     pub fn since(earlier: &Checkpoint, totals: &Totals) -> BTreeMap<Phase, Self> {
-        let counters = BTreeMap::from_iter(earlier.counters(totals));
-        let of_phase = |&phase| Some((phase, steps(earlier, totals, &counters, phase)?));
-        Phase::ALL.iter().filter_map(of_phase).collect()
+        phases(earlier, totals, &earlier.counters(totals).collect())
     }
+}
+
+fn phases(
+    earlier: &Checkpoint,
+    totals: &Totals,
+    counters: &BTreeMap<&Counter, f64>,
+) -> BTreeMap<Phase, Steps> {
+    let of_phase = |&phase| Some((phase, steps(earlier, totals, counters, phase)?));
+    Phase::ALL.iter().filter_map(of_phase).collect()
 }
 
 fn steps(

@@ -1,9 +1,9 @@
 //! Costs by load class, against sums made step by step.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
-use inferometer_model::costs::{Costs, LoadClass, StepGroup, TERMS, Term, bounds};
-use inferometer_model::{Phase, StepShape};
+use inferometer_model::costs::{Costs, LoadClass, Run, Runs, StepGroup, TERMS, Term, bounds};
+use inferometer_model::{Phase, StepShape, TimedStep};
 use proptest::prelude::*;
 
 fn costs(steps: &[StepGroup]) -> Costs {
@@ -58,37 +58,78 @@ proptest! {
     }
 }
 
-#[test]
-fn steps_that_are_added_in_runs_give_the_sums_of_single_ones() {
-    use inferometer_model::{Phase, TimedStep, Totals};
+/// Steps whose batch, context and time mostly change a little, and sometimes a lot.
+fn steps() -> impl Strategy<Value = Vec<TimedStep>> {
+    let changes = (0..8_u32, 0..20_u32, 0..10_u32, 9000..9500_u64);
+    prop::collection::vec(changes, 1..200).prop_map(|changes| {
+        let (mut batch, mut context) = (17, 900);
+        let step = |(change, pause, other, micros): (u32, u32, u32, u64)| {
+            batch += u32::from(change == 0);
+            context += batch;
+            let shape = StepShape::default().with_decode(batch, context);
+            let shape = match other {
+                0 => shape.with_prefill(1, 100 + pause, change),
+                _ => shape.with_speculation(2 * batch, batch + other),
+            };
+            TimedStep {
+                shape,
+                duration: Duration::from_micros(if pause == 0 { 3 * micros } else { micros }),
+                is_sampled: context % 7 == 0,
+            }
+        };
+        changes.into_iter().map(step).collect()
+    })
+}
 
-    let steps = Vec::from_iter((0..500_u32).map(|at| {
-        let batch = 17 + at / 7 % 3;
-        let shape = StepShape::default().with_decode(batch, 1000 + 31 * at % 977);
-        let shape = shape.with_speculation(2 * batch, batch + at % 5);
-        TimedStep::new(
-            shape,
-            std::time::Duration::from_micros((9000 + at * 7919 % 500).into()),
-        )
-    }));
-    let (mut totals, mut single) = (Totals::default(), Costs::default());
-    totals.add_steps(&steps);
-    (steps.iter())
-        .for_each(|step| single.add(&StepGroup::of(&step.shape, step.duration.as_secs_f64())));
+fn numbers(costs: &Costs) -> Vec<f64> {
+    let means = |of: &StepGroup| [&of.work.0[..], &[of.steps, of.seconds, of.emitted]].concat();
+    let scatter = |phase| costs.scatter(phase).copied().unwrap_or_default().concat();
+    let scatter = [Phase::Decode, Phase::Mixed].into_iter().flat_map(scatter);
+    Vec::from_iter(costs.groups().iter().flat_map(means).chain(scatter))
+}
 
-    let numbers = |costs: &Costs| {
-        let means = |of: &StepGroup| [&of.work.0[..], &[of.steps, of.seconds, of.emitted]].concat();
-        let scatter = costs
-            .scatter(Phase::Decode)
-            .unwrap()
-            .as_flattened()
-            .iter()
-            .copied();
-        Vec::from_iter(costs.groups().iter().flat_map(means).chain(scatter))
-    };
-    let (in_runs, one_by_one) = (numbers(&totals.costs), numbers(&single));
-    assert_eq!(in_runs.len(), one_by_one.len());
-    for (a, b) in in_runs.into_iter().zip(one_by_one) {
-        assert!((a - b).abs() <= 1e-9 * b.abs(), "{a} is not {b}");
+proptest! {
+    #[test]
+    fn steps_that_are_added_in_runs_give_the_sums_of_single_ones(steps in steps(), are_split: bool) {
+        let (mut runs, mut in_runs) = (Runs::default(), Costs::default());
+        runs.extend(&steps);
+        for run in runs.iter() {
+            match are_split {
+                true => run.split_first().for_each(|part| in_runs.add_run(&part)),
+                false => in_runs.add_run(run),
+            }
+        }
+        let single = steps.iter().map(|step| StepGroup::of(&step.shape, step.duration.as_secs_f64()));
+        let (in_runs, one_by_one) = (numbers(&in_runs), numbers(&costs(&Vec::from_iter(single))));
+        prop_assert_eq!(in_runs.len(), one_by_one.len());
+        for (a, b) in in_runs.into_iter().zip(one_by_one) {
+            prop_assert!((a - b).abs() <= 1e-9 * b.abs() + 1e-12, "{} is not {}", a, b);
+        }
     }
+
+    #[test]
+    fn a_run_hides_no_pause_sampled_step_or_new_block_of_context(steps in steps()) {
+        let mut runs = Runs::default();
+        runs.extend(&steps);
+        let mut rest = &steps[..];
+        for run in runs.iter() {
+            for step in rest.split_off(..run.steps() as usize).unwrap() {
+                prop_assert!((0.9..1.1).contains(&(step.duration.as_secs_f64() / run.mean().seconds)));
+                prop_assert_eq!(step.is_sampled, run.is_sampled());
+                prop_assert_eq!(step.shape.decode_context.div_ceil(1024), run.context_blocks());
+            }
+        }
+        prop_assert!(rest.is_empty());
+    }
+}
+
+#[test]
+fn a_steady_batch_makes_one_run_for_each_block_of_context() {
+    let step = |context| {
+        let shape = StepShape::default().with_decode(1, context);
+        TimedStep::new(shape, Duration::from_millis(9))
+    };
+    let mut runs = Runs::default();
+    runs.extend(&Vec::from_iter((1001..=2100).map(step)));
+    assert_eq!(Vec::from_iter(runs.iter().map(Run::steps)), [24, 1024, 52]);
 }
