@@ -67,6 +67,7 @@ impl Waiting {
     pub(super) fn settle(&mut self, totals: &mut Arc<Totals>) -> Self {
         if !self.steps.is_empty() {
             let costs = &mut Arc::make_mut(totals).costs;
+            costs.prefetch();
             self.steps.iter().for_each(|run| costs.add_run(run));
         }
         let next = Self {

@@ -106,6 +106,7 @@ impl Judge {
 
     pub fn add_steps(&mut self, steps: &Runs) {
         let learnt = &self.learner.baseline().costs;
+        learnt.prefetch();
         steps
             .iter()
             .for_each(|run| self.intake.add_run(run, learnt));

@@ -116,6 +116,11 @@ impl Costs {
         self.classes.iter().map(StepGroup::total_seconds).sum()
     }
 
+    /// Brings the classes into the CPU's cache in one sweep, which is quicker than missing each in turn.
+    pub fn prefetch(&self) {
+        std::hint::black_box(self.seconds());
+    }
+
     /// Adds steps of the same period.
     #[inline]
     pub fn add(&mut self, group: &StepGroup) {

@@ -1,6 +1,6 @@
 //! The window between two snapshots of a service's totals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, btree_map::Entry};
 use std::{hash::Hash, time::Duration};
 
 use super::{CpuDelays, Durations, KernelSample, Op, OpId, Requests, Steps, Window};
@@ -190,7 +190,10 @@ impl Window {
                 None => window.ops_without_steps.entry(key.phase).or_default(),
             };
             let op = op(earlier.ops.get(at).unwrap_or(&start), now);
-            ops.entry(key.into()).or_default().add(&op);
+            match ops.entry(key.into()) {
+                Entry::Vacant(place) => _ = place.insert(op),
+                Entry::Occupied(same) => same.into_mut().add(&op),
+            }
         }
         window
     }
