@@ -2,6 +2,7 @@
 
 use std::{error::Error, io, net::SocketAddr, path::PathBuf, sync::Arc, thread, time::Duration};
 
+use inferometer_analysis::judge::TICK;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::heap;
@@ -100,7 +101,8 @@ pub(super) fn block_on(exporter: impl Future<Output = Result<(), Failure>>) -> R
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(cores.min(MAX_WORKERS))
-        // A thread for spans or scrapes ends after ten idle seconds, so this needs no timer.
+        // A thread for spans, scrapes or the judge then ends between ticks, so trimming needs no timer.
+        .thread_keep_alive(Duration::from_secs_f64(TICK / 2.0))
         .on_thread_stop(heap::trim)
         .enable_all()
         .build()?;
