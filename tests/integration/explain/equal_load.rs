@@ -315,6 +315,29 @@ fn doubled_contexts_and_a_slowed_projection_name_the_projection() {
 }
 
 #[test]
+fn a_projection_that_slowed_as_batches_grew_is_named_with_its_whole_loss() {
+    let light = Engine {
+        batches: &[1, 1, 1, 1, 8],
+        ..USUAL
+    };
+    let current = Engine {
+        down_proj: 1.5,
+        ..USUAL
+    };
+    let found = compare(light, current);
+    assert_says(&found, "`down_proj`");
+    let mut causes = found["causes"].as_array().unwrap().iter();
+    let cause = causes.find(|cause| cause["op"] == "down_proj").unwrap();
+    // From 2.4 sequences to 8, at 0.3 ms each.
+    let of_load = cause["load_seconds_per_step"].as_f64().unwrap();
+    assert!((of_load - 0.0017).abs() < 5e-4, "{cause}");
+
+    for all in [1.1, 1.3, 1.6] {
+        assert_names_no_op(&compare(light, Engine { all, ..USUAL }));
+    }
+}
+
+#[test]
 fn attention_that_outgrew_its_contexts_is_named() {
     let base = Engine {
         context_spread: 0.005,

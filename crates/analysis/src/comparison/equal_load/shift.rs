@@ -114,13 +114,15 @@ impl LoadShift {
     /// with no clear change beyond that is judged to follow the load.
     pub(super) fn judge(&self, parts: &mut [&mut Part], has_speed_changed: bool) {
         let has_attention = parts.iter().any(|part| is_attention(&part.op));
-        for part in parts.iter_mut().filter(|part| part.is_significant()) {
-            // Where attention is not timed by itself, it lies within some other part.
-            let holds_attention = !has_attention
+        // Where attention is not timed by itself, it lies within some other part.
+        let holds_attention = |part: &Part| {
+            !has_attention
                 || is_attention(&part.op)
-                || matches!(part.kind, Kind::Spread | Kind::Op(EventType::Graph, _));
+                || matches!(part.kind, Kind::Spread | Kind::Op(EventType::Graph, _))
+        };
+        for part in parts.iter_mut().filter(|part| part.is_significant()) {
             let [least, most] = match has_speed_changed || self.is_same_load() {
-                true => self.reach(part, holds_attention),
+                true => self.reach(part, holds_attention(part)),
                 false => [f64::NEG_INFINITY, f64::INFINITY],
             };
             part.load = part.change.max(least).min(most);
@@ -131,6 +133,27 @@ impl LoadShift {
             let drift = noise::drift(clock) * (part.before + part.load);
             if part.load.abs() > 0.25 * part.change.abs() && part.beyond_load().abs() <= drift {
                 part.judged = Judged::Load;
+            }
+        }
+        if has_speed_changed && self.of_load > 0.0 {
+            self.count_load_once(parts, holds_attention);
+        }
+    }
+
+    /// Each part was given all that the load could have done to it, and together that is too much.
+    /// A part that has slowed even so keeps only what the others leave, or grows as they do.
+    fn count_load_once(&self, parts: &mut [&mut Part], holds_attention: impl Fn(&Part) -> bool) {
+        let followers = || parts.iter().filter(|part| part.judged == Judged::Load);
+        let left = self.of_load + self.stalls[1] - followers().map(|of| of.load).sum::<f64>();
+        let peers = || followers().filter(|part| !holds_attention(part));
+        let growth = quotient(
+            peers().map(|of| of.load).sum(),
+            peers().map(|of| of.before).sum(),
+        );
+        let has_slowed = |part: &Part| part.is_significant() && part.beyond_load() > 0.0;
+        for part in parts.iter_mut().filter(|part| !holds_attention(part)) {
+            if growth > 0.0 && has_slowed(part) {
+                part.load = part.load.min(left.max(growth * part.before));
             }
         }
     }
