@@ -184,6 +184,30 @@ fn more_load_moves_the_expected_latency_too_and_changes_no_op() {
 }
 
 #[test]
+fn an_op_too_small_to_be_learnt_has_no_change() {
+    let mut scene = Scene::new();
+    for tick in 0..58 {
+        // It is a five-hundredth of the steps in only one tick of eight.
+        let norm = if tick % 8 == 0 { 6 * MS } else { 4 * MS };
+        scene.send([on_host("norm", EventType::Op, Phase::Decode, norm)]);
+        scene.decode(1, 1, if tick < 40 { 4 } else { 12 });
+    }
+    let service = scene.service();
+    let changed = |ops: &Value, change: &str| {
+        let ops = ops.as_array().unwrap().iter();
+        let known = ops.filter(|op| !op[change].is_null());
+        Vec::from_iter(known.map(|op| op["op"].as_str().unwrap().to_owned()))
+    };
+    let table = &service["span"]["phases"][0]["tables"][0]["ops"];
+    assert_eq!(changed(table, "seconds"), ["down_proj", "softmax", "norm"]);
+    assert_eq!(changed(table, "change"), ["down_proj", "softmax"]);
+    assert_eq!(
+        changed(&service["incident"]["ops"], "change_seconds"),
+        ["down_proj", "softmax"]
+    );
+}
+
+#[test]
 fn time_per_step_keeps_the_clocks_apart_and_gives_the_device_first() {
     let scene = Scene::new();
     for _ in 0..4 {

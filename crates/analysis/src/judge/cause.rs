@@ -3,7 +3,7 @@
 use inferometer_model::{Clock, EventType, Gpu, Identity, Name, Phase};
 
 use super::baseline::{Baseline, Period};
-use super::ops::{Part, Share, View};
+use super::ops::{Part, Share, View, is_measured};
 use super::{Incident, OpChange};
 use crate::breakdown::Layer;
 use crate::cost::Speed;
@@ -191,7 +191,9 @@ fn of_pauses(slow: &Period, change: f64) -> Option<Reason> {
 
 /// The ops that changed most, view by view.
 fn listed(shares: &[Share], expected: f64, lost: f64) -> Vec<OpChange> {
+    let observed = |share: &Share| share.of_step + share.of_slowdown * lost / expected;
     let mut shares = Vec::from_iter(shares);
+    shares.retain(|share| is_measured(share.of_step, observed(share)));
     shares.sort_by(|a, b| b.of_slowdown.abs().total_cmp(&a.of_slowdown.abs()));
     let change = |share: &Share| match &share.part {
         Part::Op(op, event_type) => Some(OpChange {

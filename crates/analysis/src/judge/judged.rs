@@ -155,7 +155,9 @@ impl Baseline {
         let mut expected = ExpectedOps::new();
         let ops = OpCosts::of(window, None);
         for compared in ops.compare(&self.ops, ratio) {
-            if let Part::Op(op, event_type) = compared.part {
+            if let Part::Op(op, event_type) = compared.part
+                && compared.is_measured()
+            {
                 let view = (compared.phase, compared.view.layer, compared.view.clock);
                 let key = (op.clone(), *event_type);
                 expected

@@ -99,6 +99,18 @@ pub(super) struct Share {
     pub(super) error: f64,
 }
 
+impl Compared<'_> {
+    pub(super) fn is_measured(&self) -> bool {
+        is_measured(self.expected / self.step, self.observed / self.step)
+    }
+}
+
+/// Whether a part with these shares of a step has a change that can be shown. One that is near the
+/// least share was left out of some ticks, and so seems to have cost less than it did.
+pub(super) fn is_measured(expected: f64, observed: f64) -> bool {
+    expected.max(observed) >= 2.0 * LEAST_SHARE
+}
+
 impl OpCosts {
     /// One tick. A service that marks no steps needs its mean `batch` to tell how many it ran.
     pub(super) fn of(window: &Window, batch: Option<f64>) -> Self {
