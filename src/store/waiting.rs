@@ -71,7 +71,7 @@ impl Waiting {
             self.steps.iter().for_each(|run| costs.add_run(run));
         }
         let next = Self {
-            room: self.steps.len().next_power_of_two(),
+            room: self.steps.len().next_power_of_two().min(MOST_WAITING),
             ..Self::default()
         };
         mem::replace(self, next)
