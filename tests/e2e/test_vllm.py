@@ -308,13 +308,22 @@ def test_the_page_shows_the_queue_the_modules_and_the_slow_steps_timeline(export
 def test_every_panel_that_needs_no_gpu_has_data(launcher, exporter, vllm):
     prometheus = RulingPrometheus(launcher, exporter.address)
     prometheus.wait_for("inferometer_build_info")
-    start, tokens = int(time.time()), exporter.total(TOKENS, 'type="output"')
-    for turn in itertools.count():
-        vllm.ask("completions", prompt=prompt(900 + turn, 9), max_tokens=40)
-        if time.time() > start + 16:
-            break
+    tokens, turns = exporter.total(TOKENS, 'type="output"'), itertools.count()
+
+    def ask():
+        vllm.ask("completions", prompt=prompt(900 + next(turns), 9), max_tokens=40)
+
+    # The judge's series begin with its first tick that has traffic.
+    def is_judging():
+        ask()
+        return "inferometer_judge_steps_total" in exporter.metrics()
+
+    vllm.program.wait_for("the judge's series", is_judging, timeout=60)
+    start = int(time.time())
+    while time.time() < start + 16:
+        ask()
     # Recorders send once a second, and later tests begin from these totals.
-    exporter.wait_for_total(TOKENS, tokens + 40 * (turn + 1), 'type="output"')
+    exporter.wait_for_total(TOKENS, tokens + 40 * next(turns), 'type="output"')
     exporter.wait_for_total(f"{STEPS}_count", len(vllm.steps()))
     view = View(prometheus, start, int(time.time()), {"__rate_interval": "15s", "earlier": "6s"})
     titles = (panel["title"] for panel in DASHBOARDS["token-latency"]["panels"])
