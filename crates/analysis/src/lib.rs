@@ -8,6 +8,7 @@
 #[macro_use]
 mod sums;
 
+mod attention;
 #[doc(hidden)]
 pub mod breakdown;
 #[doc(hidden)]

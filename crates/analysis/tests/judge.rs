@@ -159,6 +159,31 @@ fn a_slowdown_is_seen_through_a_fall_in_load() {
     assert!((incident.change.unwrap() - 0.15).abs() < 0.005);
 }
 
+#[test]
+fn a_slowdown_whose_size_varies_counts_by_its_median() {
+    let mut log = Log::new();
+    log.run(300.0, 8, 1.0);
+    for factor in [1.12, 1.04, 1.12, 1.12, 1.04] {
+        log.run(30.0, 8, factor);
+    }
+    assert_eq!(log.only().kind, Kind::Slower);
+}
+
+#[test]
+fn a_machine_that_drifts_is_not_slower_when_it_drifts_further_but_is_when_it_jumps() {
+    // Each tick's speed is 2% from that of the last.
+    let slower = |ticks: &[i32]| {
+        let mut log = Log::new();
+        for &level in [0, 1, 2, 1, 0, -1, -2, -1].repeat(4).iter().chain(ticks) {
+            log.run(10.0, 8, 1.02_f64.powi(level));
+        }
+        log.of_kind(Kind::Slower).len()
+    };
+    let high = [8, 9, 10, 9].repeat(5);
+    assert_eq!(slower(&[&[0, 1, 2, 3, 4, 5, 6, 7], &high[..]].concat()), 0);
+    assert_eq!(slower(&high), 1);
+}
+
 fn pause_each(period: f64, pause: f64) -> impl Fn(f64, f64) -> (f64, f64) {
     move |start, length| match (start + length) % period < length {
         true => (length + pause, 0.0),

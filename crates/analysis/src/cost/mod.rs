@@ -24,6 +24,10 @@ const REACH: f64 = 2.5;
 const MOST_SHIFT: f64 = 0.3;
 /// Cost is only close to linear, so this share of what the slopes add or take away is in doubt.
 const MISFIT: f64 = 0.25;
+/// A class of mixed steps holds batches of any size, and attention is far from linear in those: at
+/// 2,048 tokens each, 128 sequences take an RTX 4090 2.8 times as long as 64. So there, the share
+/// in doubt grows by this many times the share of the step that the slopes account for.
+const MIXED_MISFIT: f64 = 2.5;
 /// More periods than this make a slope no surer, since its remaining error is not random.
 const MOST_PERIODS: f64 = 100.0;
 
@@ -68,6 +72,15 @@ pub struct Expected {
     pub variance: f64,
     /// Whether the work is like that which the class has had, rather than within reach of it.
     pub is_seen: bool,
+}
+
+impl Expected {
+    /// The part of `shift` that is in doubt. Among work that was seen, the slopes are surer.
+    fn misfit(&self, phase: Phase) -> f64 {
+        let linear = if self.is_seen { MISFIT / 2.0 } else { MISFIT };
+        let curved = MIXED_MISFIT * crate::quotient(self.shift.abs(), self.seconds);
+        self.shift * (linear + curved * f64::from(phase == Phase::Mixed))
+    }
 }
 
 impl CostModel {
@@ -184,8 +197,8 @@ sums! {
         judged_steps,
         observed,
         expected,
-        /// The part of `expected` that comes from slopes. Among work that was seen, it counts half.
-        shift,
+        /// The seconds of `expected` that are in doubt, with the sign of what the slopes added.
+        misfit,
     }
 }
 
@@ -197,7 +210,7 @@ impl Speed {
             self.judged_steps += group.steps;
             self.observed += group.total_seconds();
             self.expected += group.steps * expected.seconds;
-            self.shift += group.steps * expected.shift * if expected.is_seen { 0.5 } else { 1.0 };
+            self.misfit += group.steps * expected.misfit(group.class.phase);
         }
     }
 
@@ -208,7 +221,7 @@ impl Speed {
 
     /// How far the ratio may be off because the load differs from that which was learnt.
     pub fn doubt(&self) -> f64 {
-        MISFIT * crate::quotient(self.shift.abs(), self.expected)
+        crate::quotient(self.misfit.abs(), self.expected)
     }
 
     /// The share of the steps' time that was judged.

@@ -82,7 +82,7 @@ pub struct Baseline {
     /// How long the service has been slower since it last ran at this speed.
     pub(super) slow_seconds: f64,
     pub(super) costs: Costs,
-    noise: Noise,
+    pub(super) noise: Noise,
     pub(super) ops: OpCosts,
     pub(super) conditions: Conditions,
     pub(super) usual: Usual,

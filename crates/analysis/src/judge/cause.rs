@@ -1,9 +1,10 @@
 //! The verdict on a slowdown. It names a cause only where the evidence carries it.
 
-use inferometer_model::{Clock, EventType, Gpu, Identity, Name, Phase};
+use inferometer_model::{Clock, EventType, Gpu, Identity, Name};
 
 use super::baseline::{Baseline, Period};
-use super::ops::{Part, Share, View, is_measured};
+use super::ops::{Part, View, is_measured};
+use super::shares::{Share, Shares};
 use super::{Incident, OpChange};
 use crate::breakdown::Layer;
 use crate::cost::Speed;
@@ -57,8 +58,13 @@ pub(super) fn explain(
 ) {
     let speed: Speed = slow.speeds.iter().sum();
     let expected = crate::quotient(speed.expected, speed.judged_steps);
+    let Shares {
+        parts: shares,
+        real,
+        ..
+    } = Shares::of(slow, baseline);
+    let change = change * real;
     let lost = change * expected;
-    let shares = slow.ops.shares(&baseline.ops, |phase| ratio(slow, phase));
     let leader = leader(&shares);
     let of_op = leader.and_then(|share| of_op(share, lost, unit));
     // A part of a step on the host, such as `forward`, says less than a lack of CPU does.
@@ -104,19 +110,17 @@ pub(super) fn explain(
     incident.keep_windows(&baseline.usual, &slow.traffic, slow.end);
 }
 
-/// Whether one op has nearly all the lost time, and is too small a part of a step to have it by chance.
-pub(super) fn is_in_one_op(slow: &Period, baseline: &Baseline) -> bool {
-    let shares = slow.ops.shares(&baseline.ops, |phase| ratio(slow, phase));
-    leader(&shares).is_some_and(|op| op.of_slowdown - Z * op.error > op.of_step.max(0.3) * 2.0)
-}
-
-/// How much longer the steps of `phase` take. Where only requests are judged, that is how much
-/// longer their tokens take, which tells nothing about prefill.
-fn ratio(slow: &Period, phase: Phase) -> Option<f64> {
-    let of_requests = slow.speeds[Phase::None as usize].ratio();
-    let of_steps = slow.speeds[phase as usize].ratio();
-    let ratio = of_steps.or(of_requests.filter(|_| phase != Phase::Prefill))?;
-    Some(ratio * (1.0 + slow.pause_share()))
+/// The share of the lost time that is certain, if one op has nearly all of that, and is too small a
+/// part of a step to have it by chance.
+pub(super) fn certain_if_in_one_op(slow: &Period, baseline: &Baseline) -> Option<f64> {
+    let shares = Shares::of(slow, baseline);
+    let op = leader(&shares.parts)?;
+    // What is in doubt would show in attention, so that op's evidence cannot settle it.
+    let certain = match op.part.is_attention() {
+        true => 1.0 - shares.in_doubt,
+        false => shares.real,
+    };
+    (op.of_slowdown - Z * op.error > op.of_step.max(0.3) * 2.0).then_some(certain)
 }
 
 fn is_most(share: &Share) -> bool {

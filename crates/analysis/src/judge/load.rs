@@ -10,7 +10,7 @@ use super::baseline::Period;
 use super::print::longer;
 use super::{DAY, Incident, Kind, Signal};
 use crate::latency::{Contribution, Factor, Traffic, Waterfall};
-use crate::report::table::seconds;
+use crate::report::table::{percent, seconds};
 
 /// An incident is four blocks of half a minute on end.
 const BLOCKS: usize = 4;
@@ -45,6 +45,8 @@ pub(super) struct Usual {
     pub(super) end: f64,
     /// For each signal, the mean square of the logarithm of a block's latency against the usual.
     variances: [f64; 2],
+    /// The same for the share of it that waste adds, which load moves far less.
+    waste_variances: [f64; 2],
     /// When each quarter of a day began, and the latencies that lasted two minutes in it.
     peaks: VecDeque<(f64, [f64; 2])>,
 }
@@ -60,9 +62,14 @@ impl Usual {
             return;
         }
         self.blocks = (self.blocks + 1.0).min(MOST_USUAL);
-        for (variance, waterfall) in self.variances.iter_mut().zip(&block.waterfalls) {
-            let level = (waterfall.as_ref()).map(|of| (of.after / of.before).ln().powi(2));
-            *variance += level.map_or(0.0, |level| (level.min(1.0) - *variance) / self.blocks);
+        let update = |variance: &mut f64, level: f64| {
+            *variance += (level.powi(2).min(1.0) - *variance) / self.blocks;
+        };
+        for (signal, waterfall) in block.waterfalls.iter().enumerate() {
+            let Some(of) = waterfall else { continue };
+            update(&mut self.variances[signal], (of.after / of.before).ln());
+            let waste = of.seconds_of(Factor::is_waste) / of.before;
+            update(&mut self.waste_variances[signal], waste);
         }
         self.traffic *= 1.0 - 1.0 / MOST_USUAL;
         self.traffic += &block.traffic;
@@ -244,8 +251,8 @@ impl LoadDetector {
 fn classify(block: &Block, signal: usize, usual: &Usual, strictness: f64) -> Option<Kind> {
     let waterfall = block.waterfalls[signal].as_ref()?;
     let is_first_token = SIGNALS[signal] == Signal::TimeToFirstToken;
-    let noise = (Z * usual.variances[signal].sqrt()).exp_m1();
-    let least = |share: f64| {
+    let least = |share: f64, variances: [f64; 2]| {
+        let noise = (Z * variances[signal].sqrt()).exp_m1();
         let seconds = waterfall.before * share.max(noise);
         strictness * seconds.max(LEAST_FIRST_TOKEN_RISE * f64::from(is_first_token))
     };
@@ -253,20 +260,17 @@ fn classify(block: &Block, signal: usize, usual: &Usual, strictness: f64) -> Opt
     let speed = waterfall.seconds_of(|factor| factor == Factor::Speed);
     let rise = waterfall.after - waterfall.before - speed * f64::from(!is_first_token);
     let lost = waterfall.seconds_of(|factor| factor == lost_in(SIGNALS[signal]));
-    let (waste, little) = (
-        waterfall.seconds_of(Factor::is_waste),
-        least(LEAST_RISE[signal] / 2.0),
-    );
-    if rise < little {
-        None
-    } else if lost >= little.max(0.5 * rise) {
+    let waste = waterfall.seconds_of(Factor::is_waste);
+    let little = LEAST_RISE[signal] / 2.0;
+    if rise.min(lost) >= least(little, usual.variances) && lost >= 0.5 * rise {
         Some(Kind::Slower)
-    } else if waste >= little.max(0.3 * rise) {
+    } else if waste >= least(little, usual.waste_variances).max(0.3 * rise) {
+        // It counts even where a fall in load hides it, or it would become the usual.
         Some(Kind::Waste)
     } else {
         let load = waterfall.seconds_of(Factor::is_load);
         let is_load = load >= 0.5 * rise || is_busier(block);
-        (rise >= least(LEAST_RISE[signal]) && is_load).then_some(Kind::Load)
+        (rise >= least(LEAST_RISE[signal], usual.variances) && is_load).then_some(Kind::Load)
     }
 }
 
@@ -334,9 +338,21 @@ impl Open {
             (0.5.., _) => "; at the same load, no slowdown is seen",
             _ => "; this load is new, so its speed is learnt and not judged",
         };
-        incident.verdict =
-            format!("{subject} take {change} usual ({before} to {after}) {reason}{speed}.");
-        incident.change = Some(waterfall.change());
+        let waste = waterfall.seconds_of(Factor::is_waste);
+        (incident.change, incident.verdict) = match kind {
+            Kind::Waste => (
+                Some(waste / waterfall.before),
+                format!(
+                    "{subject} lose {} to waste, which is {} of their usual {before}, because {clauses}.",
+                    seconds(waste),
+                    percent(waste / waterfall.before)
+                ),
+            ),
+            _ => (
+                Some(waterfall.change()),
+                format!("{subject} take {change} usual ({before} to {after}) {reason}{speed}."),
+            ),
+        };
         incident.cause = Some(cause.into());
         incident.keep_windows(usual, &self.traffic, now);
     }

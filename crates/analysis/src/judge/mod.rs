@@ -8,6 +8,7 @@
 mod baseline;
 mod cause;
 mod conditions;
+mod drift;
 mod incident;
 mod intake;
 mod judged;
@@ -19,6 +20,8 @@ mod ops;
 mod print;
 mod requests;
 mod sampled;
+mod shares;
+mod slices;
 mod slowdown;
 mod stall;
 mod step_log;
@@ -220,9 +223,10 @@ impl Judge {
         }
 
         let version = self.identity.get(Identity::VERSION);
-        let is_in_one_op = || cause::is_in_one_op(&self.held, self.learner.baseline());
+        let baseline = self.learner.baseline();
+        let one_op = || cause::certain_if_in_one_op(&self.held, baseline);
         let state = match self.learner.is_ready() {
-            true => self.slowdowns.state(&limits, is_in_one_op),
+            true => self.slowdowns.state(&limits, &baseline.noise, one_op),
             false => State::Learning,
         };
         match state {

@@ -1,6 +1,6 @@
 //! How much a healthy service's speed wanders, and so how large a slowdown must be to count.
 //!
-//! Speed is measured in slices of a tick or more, and judged in blocks of slices at three scales.
+//! Speed is judged in blocks of slices, at three scales.
 //! Levels are logarithms of the ratio of observed to expected time.
 
 use std::array;
@@ -15,7 +15,7 @@ pub(super) const SCALES: [(usize, f64); 3] = [(3, 0.06), (9, 0.05), (18, 0.035)]
 pub(super) const BLOCKS: usize = 4;
 /// Each of them must be slower by this many standard deviations of their mean. That asks little of
 /// noise that averages out, and much of a machine whose speed wanders for minutes.
-const Z: f64 = 4.3;
+pub(super) const Z: f64 = 4.3;
 /// Until it can be measured, this share of a block's noise is taken to last for all the blocks.
 const LASTING: f64 = 0.8;
 /// A GPU's blocks deviate by a percent or so. From this deviation on, a machine is shared or unsteady.
@@ -65,6 +65,14 @@ impl Noise {
         for [level, pauses] in &mut self.0 {
             (*level, *pauses) = (*level - *pauses + usual, usual);
         }
+    }
+
+    pub(super) fn levels_without_pauses(&self) -> Vec<f64> {
+        Vec::from_iter(
+            self.0
+                .iter()
+                .map(|[level, pauses]| f64::from(level - pauses)),
+        )
     }
 
     pub(super) fn is_measured(&self) -> bool {

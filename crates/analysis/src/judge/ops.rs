@@ -11,6 +11,7 @@ use inferometer_model::window::{Durations, Steps, Window};
 use inferometer_model::{Clock, EventType, Gpu, Name, Phase, ShapeField, is_communication};
 use serde::{Deserialize, Serialize};
 
+use crate::attention::is_attention;
 use crate::breakdown::{self, Layer, outside};
 use crate::cost::matrix::{Matrix, dot, inverse, times};
 
@@ -48,6 +49,12 @@ pub(super) enum Part {
     Straggler,
 }
 
+impl Part {
+    pub(super) fn is_attention(&self) -> bool {
+        matches!(self, Self::Op(op, _) if is_attention(op))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct OpCosts(Vec<Fit>);
 
@@ -79,24 +86,12 @@ pub(super) struct Compared<'a> {
     pub(super) phase: Phase,
     pub(super) view: View,
     pub(super) part: &'a Part,
-    observed: f64,
+    pub(super) observed: f64,
     pub(super) expected: f64,
-    variance: f64,
+    pub(super) variance: f64,
     /// What the whole step should have taken, and how much longer it took.
-    step: f64,
-    lost: f64,
-}
-
-/// One part's role in a slowdown.
-#[derive(Clone, Debug)]
-pub(super) struct Share {
-    pub(super) view: View,
-    pub(super) part: Part,
-    /// Its share of the time that steps should take.
-    pub(super) of_step: f64,
-    /// Its share of the time that they lost, and the standard error of that.
-    pub(super) of_slowdown: f64,
-    pub(super) error: f64,
+    pub(super) step: f64,
+    pub(super) lost: f64,
 }
 
 impl Compared<'_> {
@@ -182,7 +177,7 @@ impl OpCosts {
     }
 
     /// Sets each part against what it should have taken, where `ratio` tells how much longer a
-    /// phase's steps take.
+    /// phase's steps take. The parts of one view of a phase come together.
     pub(super) fn compare<'a>(
         &'a self,
         usual: &'a Self,
@@ -219,29 +214,6 @@ impl OpCosts {
             }
         }
         all
-    }
-
-    /// Each part's share in a slowdown. Each phase counts by how clearly it shows that share.
-    pub(super) fn shares(&self, usual: &Self, ratio: impl Fn(Phase) -> Option<f64>) -> Vec<Share> {
-        let mut sums = BTreeMap::<(View, &Part), [f64; 3]>::new();
-        for of in self.compare(usual, ratio) {
-            let [weights, of_slowdown, of_step] = sums.entry((of.view, of.part)).or_default();
-            *weights += of.lost * of.lost / of.variance;
-            *of_slowdown += of.lost * (of.observed - of.expected) / of.variance;
-            *of_step += of.lost * of.lost / of.variance * of.expected / of.step;
-        }
-        let share =
-            |((view, part), [weights, of_slowdown, of_step]): ((_, &Part), [f64; 3])| Share {
-                view,
-                part: part.clone(),
-                of_step: of_step / weights,
-                of_slowdown: of_slowdown / weights,
-                error: weights.sqrt().recip(),
-            };
-        sums.into_iter()
-            .filter(|(_, sums)| sums[0] > 0.0)
-            .map(share)
-            .collect()
     }
 }
 

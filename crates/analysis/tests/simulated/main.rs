@@ -203,6 +203,19 @@ fn doubled_contexts_and_a_slowed_projection_name_the_projection() {
     }
 }
 
+/// Past 64 sequences with long contexts, the measured attention is far from linear.
+#[test]
+fn an_overload_raises_no_slower() {
+    for trial in 0..40 {
+        let mut service = Service::new(seed(700) + trial, Seen::Kernels);
+        (service.rate, service.prompt_scale) = (0.3, 1.3);
+        service.run(30.0 * MINUTE);
+        service.rate = 0.5 + 0.2 * service.random.f64();
+        service.run(HOUR);
+        assert_none(&service.of_kind(Kind::Slower));
+    }
+}
+
 #[test]
 fn more_clients_and_longer_prompts_are_load() {
     for (clients, prompt_scale, causes) in [
@@ -240,8 +253,9 @@ fn preemption_a_colder_cache_and_fewer_accepted_drafts_are_waste() {
         ),
         (|_| {}, |of| of.kv_tokens = 9000, "preemption"),
     ];
-    for (healthy, wasteful, cause) in cases {
-        let mut service = Service::new(seed(6), Seen::Kernels);
+    let trials = (0..10).flat_map(|trial| cases.map(|case| (trial, case)));
+    for (trial, (healthy, wasteful, cause)) in trials {
+        let mut service = Service::new(seed(600) + trial, Seen::Kernels);
         service.clients = Some(24);
         if cause == "preemption" {
             service.prompt_scale = 0.03;
@@ -257,6 +271,7 @@ fn preemption_a_colder_cache_and_fewer_accepted_drafts_are_waste() {
         let parts = incident.token_latency.unwrap();
         let sum: f64 = parts.parts.iter().map(|part| part.seconds).sum();
         assert!((parts.before + sum - parts.after).abs() < 1e-9);
+        assert!(incident.change.unwrap() > 0.06, "{}", incident.verdict);
     }
 }
 
@@ -370,6 +385,22 @@ fn a_jittery_machine_raises_no_slower_once_it_is_known_and_still_shows_a_large_o
     assert!(false_alarms.len() <= 1, "{}", in_full(&false_alarms));
     false_alarms.retain(|of| of.noticed > START + 30.0 * MINUTE);
     assert_none(&false_alarms);
+}
+
+#[test]
+fn noise_that_passes_with_each_tick_does_not_hide_10_percent_even_at_a_restart() {
+    for trial in 0..40 {
+        let mut service = Service::new(seed(800) + trial, Seen::Kernels);
+        (service.rate, service.flutter) = (0.3, 0.01);
+        service.run(10.0 * MINUTE);
+        if trial % 2 == 0 {
+            service.restart("2");
+        }
+        service.fault = Fault::All(0.1);
+        service.run(3.0 * MINUTE);
+        let incident = only(service.of_kind(Kind::Slower));
+        assert!((incident.change.unwrap() - 0.1).abs() < 0.03);
+    }
 }
 
 /// Its clients went from 1 to 24, while the machine's own speed drifted by a fifth.

@@ -54,6 +54,8 @@ pub struct Service {
     pub fault: Fault,
     /// The standard deviation by which the machine's speed wanders over some minutes.
     pub wander: f64,
+    /// The same for noise that lasts only one tick.
+    pub flutter: f64,
     /// The seconds of all steps so far, with the fault and without it.
     pub times: [f64; 2],
     seen: Seen,
@@ -67,6 +69,7 @@ pub struct Service {
     next_arrival: (f64, usize),
     next_tick: f64,
     drift: f64,
+    tick_noise: f64,
     node_speed: f64,
     warm_up: f64,
     /// Each op's time in the last minute or so, and then that of the steps.
@@ -98,6 +101,7 @@ impl Service {
             prompt_scale: 1.0,
             fault: Fault::None,
             wander: 0.005,
+            flutter: 0.0,
             times: [0.0; 2],
             seen,
             sampler: Sampler::default(),
@@ -108,6 +112,7 @@ impl Service {
             ended: Vec::new(),
             next_tick: START + TICK,
             drift: 0.0,
+            tick_noise: 0.0,
             node_speed: 1.0,
             warm_up: 8.0,
             recent: Default::default(),
@@ -179,7 +184,7 @@ impl Service {
     fn step(&mut self) {
         let shape = self.engine.schedule(self.now, &mut self.random);
         let mut ops = GPU.of(&shape);
-        let speed = self.node_speed * (self.drift + 0.012 * self.normal()).exp();
+        let speed = self.node_speed * (self.drift + self.tick_noise + 0.012 * self.normal()).exp();
         for (op, recent) in ops.iter_mut().zip(&mut self.recent.0) {
             *op *= speed * (0.98 + 0.04 * self.random.f64());
             *recent += *op;
@@ -250,6 +255,9 @@ impl Service {
             let kept = (-TICK / 180.0).exp();
             self.drift =
                 kept * self.drift + self.wander * (1.0 - kept * kept).sqrt() * self.normal();
+            if self.flutter > 0.0 {
+                self.tick_noise = self.flutter * self.normal();
+            }
             self.recent = (self.recent.0.map(|sum| 0.7 * sum), 0.7 * self.recent.1);
         }
     }

@@ -1,35 +1,19 @@
-//! Attention is the only work whose time follows the context. Where its ops are timed, they tell
-//! what longer contexts cost, even if the base never had such contexts.
+//! Where attention's ops are timed, they tell what longer contexts cost, even if the base never had
+//! such contexts.
 
 use inferometer_model::costs::{Costs, StepGroup, Term};
 use inferometer_model::window::Window;
 use inferometer_model::{Clock, Phase};
 
 use super::{groups, mean};
+use crate::attention::is_attention;
 use crate::breakdown::{Breakdown, break_down};
 
 pub(super) const NOTE: &str = "The base had no such contexts, so the change in attention is taken \
                                for load, as far as it is in proportion to them.";
 
-/// What the names of attention's kernels and modules contain, in vLLM, SGLang and TensorRT-LLM.
-const NAMES: [&str; 8] = [
-    "attn",
-    "attention",
-    "flash",
-    "mha",
-    "mla",
-    "xqa",
-    "paged",
-    "sdpa",
-];
 /// Contexts that differ by less are no reason for an unfamiliar load.
 const LEAST_CHANGE: f64 = 0.02;
-
-/// The projections around attention often carry its name, as in `self_attn.o_proj`.
-pub(super) fn is_attention(op: &str) -> bool {
-    let op = op.to_ascii_lowercase();
-    NAMES.iter().any(|name| op.contains(name)) && !op.contains("proj")
-}
 
 /// The base's costs, with decode steps added as they would have been at the current contexts.
 pub(super) fn extend_to_current_contexts(sides: [&Window; 2], costs: &[Costs; 2]) -> Option<Costs> {

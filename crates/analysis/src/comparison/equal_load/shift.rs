@@ -4,8 +4,8 @@ use inferometer_model::costs::{Costs, StepGroup, Term};
 use inferometer_model::window::Window;
 use inferometer_model::{Clock, EventType, Gpu, Phase};
 
-use super::attention::is_attention;
 use super::mean;
+use crate::attention::is_attention;
 use crate::comparison::noise;
 use crate::comparison::pair::Pair;
 use crate::comparison::part::{How, Judged, Kind, Part};
