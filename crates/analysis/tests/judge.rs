@@ -163,9 +163,7 @@ fn a_slowdown_is_seen_through_a_fall_in_load() {
 fn a_slowdown_whose_size_varies_counts_by_its_median() {
     let mut log = Log::new();
     log.run(300.0, 8, 1.0);
-    for factor in [1.12, 1.04, 1.12, 1.12, 1.04] {
-        log.run(30.0, 8, factor);
-    }
+    log.run(40.0, 8, 1.12).run(50.0, 8, 1.04).run(60.0, 8, 1.12);
     assert_eq!(log.only().kind, Kind::Slower);
 }
 

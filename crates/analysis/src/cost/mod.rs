@@ -5,6 +5,7 @@
 //! an unfamiliar one gets none.
 
 pub(crate) mod matrix;
+mod speed;
 
 use std::array;
 
@@ -12,6 +13,7 @@ use inferometer_model::Phase;
 use inferometer_model::costs::{Costs, StepGroup, TERMS, Term, Work};
 
 use matrix::{Matrix, dot, times};
+pub use speed::Speed;
 
 /// For each term, a difference that is too small to matter. A term that has varied by less gets no
 /// slope, and a step that differs in it by many times more is unfamiliar.
@@ -22,12 +24,6 @@ const SEEN: f64 = 3.0;
 const REACH: f64 = 2.5;
 /// The slopes may then account for at most this share of the expected time.
 const MOST_SHIFT: f64 = 0.3;
-/// Cost is only close to linear, so this share of what the slopes add or take away is in doubt.
-const MISFIT: f64 = 0.25;
-/// A class of mixed steps holds batches of any size, and attention is far from linear in those: at
-/// 2,048 tokens each, 128 sequences take an RTX 4090 2.8 times as long as 64. So there, the share
-/// in doubt grows by this many times the share of the step that the slopes account for.
-const MIXED_MISFIT: f64 = 2.5;
 /// More periods than this make a slope no surer, since its remaining error is not random.
 const MOST_PERIODS: f64 = 100.0;
 
@@ -68,19 +64,12 @@ pub struct Expected {
     pub seconds: f64,
     /// The part of that which the slopes added to the class's level.
     pub shift: f64,
+    /// The part that the slopes give for all of its work.
+    pub of_work: f64,
     /// Its relative variance.
     pub variance: f64,
     /// Whether the work is like that which the class has had, rather than within reach of it.
     pub is_seen: bool,
-}
-
-impl Expected {
-    /// The part of `shift` that is in doubt. Among work that was seen, the slopes are surer.
-    fn misfit(&self, phase: Phase) -> f64 {
-        let linear = if self.is_seen { MISFIT / 2.0 } else { MISFIT };
-        let curved = MIXED_MISFIT * crate::quotient(self.shift.abs(), self.seconds);
-        self.shift * (linear + curved * f64::from(phase == Phase::Mixed))
-    }
 }
 
 impl CostModel {
@@ -130,6 +119,7 @@ impl CostModel {
         is_familiar.then_some(Expected {
             seconds,
             shift,
+            of_work: dot(&slopes.seconds_per_unit.0, &group.work.0),
             variance,
             is_seen,
         })
@@ -184,48 +174,5 @@ impl Slopes {
             step_variance,
             variance: step_variance / freedom + noise.powi(2) / periods.min(MOST_PERIODS),
         })
-    }
-}
-
-sums! {
-    /// The time that steps took, beside the time that they should have taken at their load.
-    pub struct Speed {
-        /// All steps, and their time.
-        steps,
-        seconds,
-        /// The steps whose load is familiar. The rest is about these alone.
-        judged_steps,
-        observed,
-        expected,
-        /// The seconds of `expected` that are in doubt, with the sign of what the slopes added.
-        misfit,
-    }
-}
-
-impl Speed {
-    pub fn add_group(&mut self, group: &StepGroup, expected: Option<Expected>) {
-        self.steps += group.steps;
-        self.seconds += group.total_seconds();
-        if let Some(expected) = expected {
-            self.judged_steps += group.steps;
-            self.observed += group.total_seconds();
-            self.expected += group.steps * expected.seconds;
-            self.misfit += group.steps * expected.misfit(group.class.phase);
-        }
-    }
-
-    /// How many times longer the steps took than they should, if any were judged.
-    pub fn ratio(&self) -> Option<f64> {
-        (self.expected > 0.0).then(|| self.observed / self.expected)
-    }
-
-    /// How far the ratio may be off because the load differs from that which was learnt.
-    pub fn doubt(&self) -> f64 {
-        crate::quotient(self.misfit.abs(), self.expected)
-    }
-
-    /// The share of the steps' time that was judged.
-    pub fn judged_share(&self) -> f64 {
-        crate::quotient(self.observed, self.seconds)
     }
 }

@@ -51,7 +51,7 @@ impl Shares {
         let lost = speed.observed * (1.0 + slow.pause_share()) - speed.expected;
         Self {
             parts: over_all_phases(&compared),
-            in_doubt: quotient(speed.misfit.abs(), lost),
+            in_doubt: quotient(speed.doubt() * speed.expected, lost),
             real: (1.0 - quotient(misfit, lost)).clamp(*REAL.start(), *REAL.end()),
         }
     }

@@ -97,6 +97,14 @@ fn a_healthy_week_of_request_spans_raises_no_slower() {
     a_healthy_week(seed(2), Seen::RequestSpans);
 }
 
+/// In the first, prompts shrink far below those that were learnt. In the second, the engine saturates.
+#[test]
+fn two_hard_weeks_of_request_spans_raise_no_slower() {
+    for seed in [103_002, 112_002] {
+        a_healthy_week(seed, Seen::RequestSpans);
+    }
+}
+
 /// Slows a random op in 100 services under random loads. All must be noticed within `minutes`.
 fn plant(size: f64, minutes: f64, seen: Seen) {
     let (mut right, mut wrong, mut latest, mut worst, mut missed) = (0, 0, 0.0, 0.0, Vec::new());
