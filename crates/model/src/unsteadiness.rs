@@ -56,7 +56,6 @@ fn is_same_load(last: &StepShape, next: &StepShape) -> bool {
     if last.has_batch_of(next) {
         return is_close((last.decode_context.into(), next.decode_context.into()));
     }
-    last.phase() == next.phase()
-        && LoadClass::of(last) == LoadClass::of(next)
+    LoadClass::of(last) == LoadClass::of(next)
         && (Work::of(last).0.into_iter().zip(Work::of(next).0)).all(is_close)
 }

@@ -4,6 +4,7 @@ mod causes;
 mod command;
 mod engine;
 mod equal_load;
+mod known_costs;
 mod properties;
 mod serving;
 mod trace;

@@ -10,6 +10,7 @@ use inferometer_model::{Identity, Name, Phase};
 use serde::{Deserialize, Serialize};
 
 use super::conditions::Conditions;
+use super::drift;
 use super::judged::Batches;
 use super::load::Usual;
 use super::noise::{Level, Limits, Noise};
@@ -169,6 +170,7 @@ pub(super) struct Learner {
     baseline: Baseline,
     model: CostModel,
     limits: Limits,
+    most_jump: f64,
     levels_since_limits: usize,
 }
 
@@ -177,6 +179,7 @@ impl Learner {
         let limits = baseline.noise.limits();
         Self {
             model: fit(&baseline.costs, &limits),
+            most_jump: drift::most_jump(&baseline.noise),
             baseline,
             limits,
             levels_since_limits: 0,
@@ -202,6 +205,11 @@ impl Learner {
 
     pub(super) fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The least level of a sudden slowdown that the shortest scale shows.
+    pub(super) fn least_noticed(&self) -> f64 {
+        self.limits[0].threshold.max(self.most_jump)
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -298,6 +306,7 @@ impl Learner {
         let is_noise_due = baseline.noise.is_worth_measuring(self.levels_since_limits);
         if is_noise_due {
             (self.limits, self.levels_since_limits) = (baseline.noise.limits(), 0);
+            self.most_jump = drift::most_jump(&baseline.noise);
         }
         if news > 0.0 || is_noise_due {
             self.model = fit(&baseline.costs, &self.limits);

@@ -31,20 +31,44 @@ pub(super) fn could_be_drift(level: f64, slices: &Slices, noise: &Noise, limits:
     let from = (before.last_chunk().map(mean)).or((slices.dropped() == 0).then_some(0.0));
     let jump = (from.zip(slow.first_chunk())).map_or(0.0, |(from, to)| mean(to) - from);
 
-    // A slowdown that is in some steps varies with their share, so it says nothing of the changes' size.
-    let usual = noise.levels_without_pauses();
-    let deviation = FRAC_PI_2.sqrt() * mean_change(&[&usual], 1);
-    let (lasting, side) = (lasting_share(&[&usual, slow]), SIDE as f64);
-    let most = |variance: f64| Z * deviation * variance.sqrt();
-    level <= most(lasting * HORIZON) && jump <= most(lasting * side + (1.0 - lasting) / side)
+    let drift = Drift::of(noise, slow);
+    level <= drift.most(drift.lasting * HORIZON) && jump <= drift.most_jump()
 }
 
-/// The share of the variance between neighbours that lasts: 0 for white noise, and 1 for a random walk.
-fn lasting_share(stretches: &[&[f64]]) -> f64 {
-    let growth = quotient(mean_change(stretches, LAG), mean_change(stretches, 1)).powi(2);
-    let measured = (growth - 1.0) / (LAG - 1) as f64;
-    let slices: usize = stretches.iter().map(|levels| levels.len()).sum();
-    (measured + (FEW_SLICES / slices as f64).powi(2)).clamp(0.0, 1.0)
+/// The level that a sudden slowdown must pass not to be taken for drift.
+pub(super) fn most_jump(noise: &Noise) -> f64 {
+    Drift::of(noise, &[]).most_jump()
+}
+
+/// How a machine's speed changes from one slice to the next.
+struct Drift {
+    deviation: f64,
+    /// The share of the changes' variance that lasts: 0 for white noise, and 1 for a random walk.
+    lasting: f64,
+}
+
+impl Drift {
+    fn of(noise: &Noise, slow: &[f64]) -> Self {
+        let usual = noise.levels_without_pauses();
+        let [near, far] = [1, LAG].map(|lag| mean_change(&[&usual, slow], lag));
+        let measured = (quotient(far, near).powi(2) - 1.0) / (LAG - 1) as f64;
+        let assumed = (FEW_SLICES / (usual.len() + slow.len()) as f64).powi(2);
+        Self {
+            // A slowdown that is in some steps varies with their share, which is no noise.
+            deviation: FRAC_PI_2.sqrt() * mean_change(&[&usual], 1),
+            lasting: (measured + assumed).clamp(0.0, 1.0),
+        }
+    }
+
+    /// How far a sum with the variance of this many changes can go.
+    fn most(&self, changes: f64) -> f64 {
+        Z * self.deviation * changes.sqrt()
+    }
+
+    /// How far the mean of [`SIDE`] slices can be from that of those before.
+    fn most_jump(&self) -> f64 {
+        self.most(self.lasting * SIDE as f64 + (1.0 - self.lasting) / SIDE as f64)
+    }
 }
 
 /// The mean distance of levels that are `lag` apart. A few large ones move it less than their squares would.

@@ -7,10 +7,9 @@ use inferometer_model::Identity;
 use serde::{Deserialize, Serialize};
 
 use super::baseline::Period;
-use super::print::longer;
+use super::load_verdict::{Verdict, lost_in};
 use super::{DAY, Incident, Kind, Signal};
-use crate::latency::{Contribution, Factor, Traffic, Waterfall};
-use crate::report::table::{percent, seconds};
+use crate::latency::{Factor, Traffic, Waterfall};
 
 /// An incident is four blocks of half a minute on end.
 const BLOCKS: usize = 4;
@@ -280,80 +279,17 @@ fn is_busier(block: &Block) -> bool {
     tokens.is_some_and(|of| of.seconds_of(Factor::is_load) > 0.1 * of.before)
 }
 
-/// The factor that makes the same work take longer.
-fn lost_in(signal: Signal) -> Factor {
-    match signal {
-        Signal::TimeToFirstToken => Factor::Speed,
-        _ => Factor::OutsideSteps,
-    }
-}
-
 impl Open {
     fn explain(&mut self, usual: &Usual, now: f64) {
-        let waterfalls = usual.waterfalls(&self.traffic);
-        let incident = &mut self.incident;
-        let Some(waterfall) = &waterfalls[self.signal] else {
+        let [tokens, first_tokens] = usual.waterfalls(&self.traffic);
+        let Some(waterfall) = [&tokens, &first_tokens][self.signal] else {
             return;
         };
-        let (kind, signal) = (incident.kind, incident.signal);
-        let main = waterfall.largest(|factor| match kind {
-            Kind::Load => factor.is_load(),
-            Kind::Waste => factor.is_waste(),
-            _ => factor == lost_in(signal),
-        });
-        // Where the first token's own factors explain little, the steps that it waits for tell more.
-        let is_telling =
-            |of: &&Contribution| of.seconds > 0.2 * (waterfall.after - waterfall.before);
-        let of_steps = || waterfalls[0].as_ref()?.largest(Factor::is_load);
-        let Some(main) = main
-            .filter(is_telling)
-            .or(of_steps().filter(|_| kind == Kind::Load))
-            .or(main)
-        else {
-            return;
-        };
-
-        let subject = match signal {
-            Signal::TimeToFirstToken => "First tokens",
-            _ => "Tokens",
-        };
-        let [before, after] = [waterfall.before, waterfall.after].map(seconds);
-        let change = longer(waterfall.change());
-        let second = (waterfall.largest(|factor| factor.is_load() && factor != main.factor))
-            .filter(|second| kind == Kind::Load && is_telling(second))
-            .map(|second| format!(", and {}", second.clause()));
-        let clauses = main.clause() + &second.unwrap_or_default();
-        let (cause, reason) = match (kind, main.factor) {
-            (_, Factor::Speed) => (
-                "prefill".into(),
-                "because prefill is slower at the same load".into(),
-            ),
-            (Kind::Slower, factor) => (factor.label(), format!("because {clauses}")),
-            (_, factor) => (factor.label(), format!("because of {kind}: {clauses}")),
-        };
-        let speed = match (self.traffic.judged_share(), self.traffic.expected_share()) {
-            _ if kind != Kind::Load => "",
-            // A slowdown has an incident of its own.
-            (_, Some(..0.95)) => "",
-            (0.5.., _) => "; at the same load, no slowdown is seen",
-            _ => "; this load is new, so its speed is learnt and not judged",
-        };
-        let waste = waterfall.seconds_of(Factor::is_waste);
-        (incident.change, incident.verdict) = match kind {
-            Kind::Waste => (
-                Some(waste / waterfall.before),
-                format!(
-                    "{subject} lose {} to waste, which is {} of their usual {before}, because {clauses}.",
-                    seconds(waste),
-                    percent(waste / waterfall.before)
-                ),
-            ),
-            _ => (
-                Some(waterfall.change()),
-                format!("{subject} take {change} usual ({before} to {after}) {reason}{speed}."),
-            ),
-        };
-        incident.cause = Some(cause.into());
-        incident.keep_windows(usual, &self.traffic, now);
+        let (incident, traffic) = (&mut self.incident, &self.traffic);
+        if let Some(verdict) = Verdict::of(incident, waterfall, tokens.as_ref(), traffic) {
+            (incident.change, incident.cause) = (Some(verdict.change), Some(verdict.cause.into()));
+            incident.verdict = verdict.sentence;
+            incident.keep_windows(usual, traffic, now);
+        }
     }
 }

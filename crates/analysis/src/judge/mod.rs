@@ -15,6 +15,7 @@ mod judged;
 mod judges;
 mod load;
 pub mod load_classes;
+mod load_verdict;
 mod noise;
 mod ops;
 mod print;
@@ -131,7 +132,7 @@ impl Judge {
     /// The smallest slowdown that it would notice within two minutes, once it has learnt enough.
     pub fn threshold(&self) -> Option<f64> {
         let doubt = self.intake.basis_of_costs().doubt();
-        let threshold = (self.learner.limits()[0].threshold + doubt).exp_m1();
+        let threshold = (self.learner.least_noticed() + doubt).exp_m1();
         self.learner.is_ready().then_some(threshold)
     }
 
