@@ -20,6 +20,8 @@ const STANDS_OUT: f64 = 2.5;
 const MOST_SHARE: f64 = 2.0;
 /// Pauses hit at most this share of the steps.
 const MINORITY: f64 = 0.25;
+/// The misfit is of all a slowdown's ticks, and its size of the latest, so this share of that always stands.
+const LEAST_LEFT: f64 = 0.25;
 const MOST_LISTED: usize = 12;
 
 /// The views in which a cause is sought, finest first.
@@ -60,10 +62,9 @@ pub(super) fn explain(
     let expected = crate::quotient(speed.expected, speed.judged_steps);
     let Shares {
         parts: shares,
-        real,
-        ..
+        misfit,
     } = Shares::of(slow, baseline);
-    let change = change * real;
+    let change = (change - misfit).max(LEAST_LEFT * change);
     let lost = change * expected;
     let leader = leader(&shares);
     let of_op = leader.and_then(|share| of_op(share, lost, unit));
@@ -113,13 +114,18 @@ pub(super) fn explain(
 /// The share of the lost time that is certain, if one op has nearly all of that, and is too small a
 /// part of a step to have it by chance.
 pub(super) fn certain_if_in_one_op(slow: &Period, baseline: &Baseline) -> Option<f64> {
-    let shares = Shares::of(slow, baseline);
+    let (shares, speed) = (
+        Shares::of(slow, baseline),
+        slow.speeds.iter().sum::<Speed>(),
+    );
     let op = leader(&shares.parts)?;
     // What is in doubt would show in attention, so that op's evidence cannot settle it.
-    let certain = match op.part.is_attention() {
-        true => 1.0 - shares.in_doubt,
-        false => shares.real,
+    let uncertain = match op.part.is_attention() {
+        true => speed.doubt(),
+        false => shares.misfit.max(0.0),
     };
+    let lost = speed.ratio()? * (1.0 + slow.pause_share()) - 1.0;
+    let certain = 1.0 - crate::quotient(uncertain, lost);
     (op.of_slowdown - Z * op.error > op.of_step.max(0.3) * 2.0).then_some(certain)
 }
 

@@ -1,7 +1,6 @@
 //! Splits the time that a slowdown has cost among the ops.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use inferometer_model::Phase;
 
@@ -10,15 +9,11 @@ use super::ops::{Compared, Part, View};
 use crate::cost::Speed;
 use crate::quotient;
 
-/// A lost time near zero must not make the real share of it anything at all.
-const REAL: RangeInclusive<f64> = 0.1..=1.5;
-
 pub(super) struct Shares {
     pub(super) parts: Vec<Share>,
-    /// The share of the lost time that may be an error in the cost of contexts.
-    pub(super) in_doubt: f64,
-    /// The share that is left without what attention's ops show to be that error.
-    pub(super) real: f64,
+    /// The share of the expected time by which steps only seem slower, because their contexts cost
+    /// more than the slopes say.
+    pub(super) misfit: f64,
 }
 
 /// One part's role in a slowdown.
@@ -47,12 +42,9 @@ impl Shares {
         }
         let each = misfits.iter().zip(&slow.speeds);
         let misfit = each.map(|(misfit, speed)| misfit * speed.expected).sum();
-        let speed: Speed = slow.speeds.iter().sum();
-        let lost = speed.observed * (1.0 + slow.pause_share()) - speed.expected;
         Self {
             parts: over_all_phases(&compared),
-            in_doubt: quotient(speed.doubt() * speed.expected, lost),
-            real: (1.0 - quotient(misfit, lost)).clamp(*REAL.start(), *REAL.end()),
+            misfit: quotient(misfit, slow.speeds.iter().sum::<Speed>().expected),
         }
     }
 }

@@ -173,10 +173,14 @@ impl SlowdownDetector {
             let (level, least) = scales.find_map(|(scale, least)| {
                 Some((self.lasting(scale, limits, least, false)?, least))
             })?;
-            Some(level * one_op()?).filter(|&certain| certain > ENOUGH_CERTAIN * least)
+            Some((level, level * one_op()?))
+                .filter(|&(_, certain)| certain > ENOUGH_CERTAIN * least)
         };
-        let level = beyond_noise.or_else(in_one_op)?;
-        let at = self.slices.change_point(level / 2.0, true, limits);
+        let (level, certain) = (beyond_noise.map(|level| (level, level))).or_else(in_one_op)?;
+        // The uncertain part may have been there before the slowdown.
+        let at = self
+            .slices
+            .change_point(level - certain / 2.0, true, limits);
         self.slices.drop_before(at.min(self.slices.len() - BLOCKS));
         Some(Open {
             start: self.slices.get(0)?.start,
