@@ -133,7 +133,7 @@ groups:
           summary: >-
             {{ if eq $labels.latency "token" }}Tokens{{ else }}First tokens{{ end }}
             of {{ $labels.service_name }}{{ with $labels.gen_ai_request_model }} ({{ . }}){{ end }}{{ with $labels.k8s_namespace_name }} in {{ . }}{{ end }}
-            take {{ printf "%.2f" $value | humanizePercentage }} longer
+            lose {{ printf "%.2f" $value | humanizePercentage }} of their usual time
             {{- range printf "inferometer:incident:worst_change_ratio{k8s_namespace_name=%q, service_name=%q, gen_ai_request_model=%q, kind=%q, latency=%q}" $labels.k8s_namespace_name $labels.service_name $labels.gen_ai_request_model $labels.kind $labels.latency | query }}
             {{- with or .Labels.k8s_pod_name .Labels.instance .Labels.service_instance_id }} on {{ . }}{{ end }}
             {{ if eq .Labels.cause "preemption" }}because requests are preempted. Give the KV cache more memory, or cap the sequences in a batch

@@ -299,19 +299,19 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, kind: waste, latency: token, service_name: preemption }
             exp_annotations:
-              summary: Tokens of preemption take 15% longer because requests are preempted. Give the KV cache more memory, or cap the sequences in a batch.
+              summary: Tokens of preemption lose 15% of their usual time because requests are preempted. Give the KV cache more memory, or cap the sequences in a batch.
               description: ""
               incident_url: ""
               runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbywaste
           - exp_labels: { severity: warning, kind: waste, latency: first_token, service_name: cache_misses }
             exp_annotations:
-              summary: First tokens of cache_misses take 15% longer because the prefix cache hits less. Check the routing, and whether the start of prompts changed.
+              summary: First tokens of cache_misses lose 15% of their usual time because the prefix cache hits less. Check the routing, and whether the start of prompts changed.
               description: ""
               incident_url: ""
               runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbywaste
           - exp_labels: { severity: warning, kind: waste, latency: token, service_name: accepted_drafts }
             exp_annotations:
-              summary: Tokens of accepted_drafts take 15% longer because fewer drafts are accepted. Check the draft model, or draft fewer tokens.
+              summary: Tokens of accepted_drafts lose 15% of their usual time because fewer drafts are accepted. Check the draft model, or draft fewer tokens.
               description: ""
               incident_url: ""
               runbook_url: http://localhost:9464/docs/alerts.md#latencyraisedbywaste

@@ -160,11 +160,21 @@ fn a_slowdown_is_seen_through_a_fall_in_load() {
 }
 
 #[test]
-fn a_slowdown_whose_size_varies_counts_by_its_median() {
+fn a_slowdown_whose_size_varies_counts_by_most_of_its_time() {
     let mut log = Log::new();
     log.run(300.0, 8, 1.0);
     log.run(40.0, 8, 1.12).run(50.0, 8, 1.04).run(60.0, 8, 1.12);
     assert_eq!(log.only().kind, Kind::Slower);
+}
+
+#[test]
+fn a_hiccup_on_a_machine_that_is_a_little_slow_is_no_slowdown() {
+    for (offset, before, hiccup) in [(1.033, 120.0, 20.0), (1.02, 600.0, 60.0)] {
+        let mut log = Log::new();
+        log.run(300.0, 8, 1.0).run(before, 8, offset);
+        log.run(hiccup, 8, 1.3).run(200.0, 8, offset);
+        assert_eq!(log.finish().incidents, []);
+    }
 }
 
 #[test]

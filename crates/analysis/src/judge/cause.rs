@@ -20,8 +20,8 @@ const STANDS_OUT: f64 = 2.5;
 const MOST_SHARE: f64 = 2.0;
 /// Pauses hit at most this share of the steps.
 const MINORITY: f64 = 0.25;
-/// The misfit is of all a slowdown's ticks, and its size of the latest, so this share of that always stands.
-const LEAST_LEFT: f64 = 0.25;
+/// A slowdown is over once less than this is left of it beside the misfit.
+const LEAST_CHANGE: f64 = 0.015;
 const MOST_LISTED: usize = 12;
 
 /// The views in which a cause is sought, finest first.
@@ -51,20 +51,24 @@ impl Reason {
 }
 
 /// Gives `incident` its size and verdict. `slow` holds its ticks, and `unit` is what they time.
+/// Returns `false`, and leaves the incident as it was, if the load explains nearly all of `change`.
 pub(super) fn explain(
     incident: &mut Incident,
     change: f64,
     slow: &Period,
     baseline: &Baseline,
     unit: &str,
-) {
+) -> bool {
     let speed: Speed = slow.speeds.iter().sum();
     let expected = crate::quotient(speed.expected, speed.judged_steps);
     let Shares {
         parts: shares,
         misfit,
     } = Shares::of(slow, baseline);
-    let change = (change - misfit).max(LEAST_LEFT * change);
+    let change = change - misfit;
+    if change < LEAST_CHANGE {
+        return false;
+    }
     let lost = change * expected;
     let leader = leader(&shares);
     let of_op = leader.and_then(|share| of_op(share, lost, unit));
@@ -109,6 +113,7 @@ pub(super) fn explain(
     incident.ops = listed(&shares, expected, lost);
     incident.expected_seconds = Some(expected);
     incident.keep_windows(&baseline.usual, &slow.traffic, slow.end);
+    true
 }
 
 /// The share of the lost time that is certain, if one op has nearly all of that, and is too small a

@@ -7,7 +7,7 @@
 use std::f64::consts::FRAC_PI_2;
 
 use super::noise::{Limits, Noise, Z};
-use super::slices::Slices;
+use super::slices::{Rise, Slices};
 use crate::quotient;
 
 /// The slices on each side of a change that show how sudden it was.
@@ -16,23 +16,23 @@ const SIDE: usize = 3;
 const HORIZON: f64 = 9.0;
 /// Slices this far apart differ more than neighbours do only if changes last.
 const LAG: usize = 6;
-/// This many slices cannot show that changes pass, so all are then taken to last.
+/// With this many slices or fewer, all changes are taken to last. With more, that caution fades.
 const FEW_SLICES: f64 = 14.0;
 
-/// Whether the rise of the last `slices` to `level` is one that the machine makes by itself.
-pub(super) fn could_be_drift(level: f64, slices: &Slices, noise: &Noise, limits: &Limits) -> bool {
+/// Whether a `rise` of the last `slices` is one that the machine makes by itself.
+pub(super) fn could_be_drift(rise: Rise, slices: &Slices, noise: &Noise, limits: &Limits) -> bool {
     let levels = Vec::from_iter(slices.levels(limits));
-    let (before, slow) = levels.split_at(slices.change_point(level / 2.0, true, limits));
+    let (before, slow) = levels.split_at(slices.start_of(rise, limits));
     // The first slice is only partly slow.
     let slow = slow.get(1..).unwrap_or_default();
 
     let mean = |levels: &[f64; SIDE]| levels.iter().sum::<f64>() / SIDE as f64;
-    // A new process follows on the baseline itself.
-    let from = (before.last_chunk().map(mean)).or((slices.dropped() == 0).then_some(0.0));
+    // After a restart or a rest, there is only the baseline to have come from.
+    let from = (before.last_chunk().map(mean)).or((!slices.is_full()).then_some(0.0));
     let jump = (from.zip(slow.first_chunk())).map_or(0.0, |(from, to)| mean(to) - from);
 
     let drift = Drift::of(noise, slow);
-    level <= drift.most(drift.lasting * HORIZON) && jump <= drift.most_jump()
+    rise.certain <= drift.most(drift.lasting * HORIZON) && jump <= drift.most_jump()
 }
 
 /// The level that a sudden slowdown must pass not to be taken for drift.

@@ -92,7 +92,7 @@ pub struct Incident {
     /// The last time at which it was seen to last.
     pub updated: f64,
     pub end: Option<f64>,
-    /// 0.12 is 12% longer. Waste has only what it adds, and a stall only its length.
+    /// 0.12 is 12% longer. For waste, it is the share that waste adds. A stall has none.
     pub change: Option<f64>,
     pub verdict: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]

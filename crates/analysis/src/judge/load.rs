@@ -45,6 +45,7 @@ pub(super) struct Usual {
     /// For each signal, the mean square of the logarithm of a block's latency against the usual.
     variances: [f64; 2],
     /// The same for the share of it that waste adds, which load moves far less.
+    #[serde(default)]
     waste_variances: [f64; 2],
     /// When each quarter of a day began, and the latencies that lasted two minutes in it.
     peaks: VecDeque<(f64, [f64; 2])>,
@@ -67,7 +68,7 @@ impl Usual {
         for (signal, waterfall) in block.waterfalls.iter().enumerate() {
             let Some(of) = waterfall else { continue };
             update(&mut self.variances[signal], (of.after / of.before).ln());
-            let waste = of.seconds_of(Factor::is_waste) / of.before;
+            let waste = of.waste() / of.before;
             update(&mut self.waste_variances[signal], waste);
         }
         self.traffic *= 1.0 - 1.0 / MOST_USUAL;
@@ -211,9 +212,13 @@ impl LoadDetector {
     fn kind(&self, signal: usize, usual: &Usual) -> Option<Kind> {
         let mut kinds = (self.blocks.iter()).map(|block| classify(block, signal, usual, 1.0));
         let first = kinds.next()??;
+        let has_risen =
+            |block: &Block| (block.waterfalls[signal].as_ref()).is_some_and(|of| of.change() > 0.0);
         kinds.try_fold(first, |so_far, kind| match (so_far, kind?) {
             (a, b) if a == b => Some(a),
-            (Kind::Load, Kind::Waste) | (Kind::Waste, Kind::Load) => Some(Kind::Load),
+            (Kind::Load, Kind::Waste) | (Kind::Waste, Kind::Load) => {
+                self.blocks.iter().all(has_risen).then_some(Kind::Load)
+            }
             _ => None,
         })
     }
@@ -259,7 +264,7 @@ fn classify(block: &Block, signal: usize, usual: &Usual, strictness: f64) -> Opt
     let speed = waterfall.seconds_of(|factor| factor == Factor::Speed);
     let rise = waterfall.after - waterfall.before - speed * f64::from(!is_first_token);
     let lost = waterfall.seconds_of(|factor| factor == lost_in(SIGNALS[signal]));
-    let waste = waterfall.seconds_of(Factor::is_waste);
+    let waste = waterfall.waste();
     let little = LEAST_RISE[signal] / 2.0;
     if rise.min(lost) >= least(little, usual.variances) && lost >= 0.5 * rise {
         Some(Kind::Slower)

@@ -68,7 +68,7 @@ impl Verdict {
     /// Waste is sized by what it adds, since the load may have risen or fallen beside it.
     fn of_waste(subject: &str, waterfall: &Waterfall) -> Option<Self> {
         let main = waterfall.largest(Factor::is_waste)?;
-        let waste = waterfall.seconds_of(Factor::is_waste);
+        let waste = waterfall.waste();
         let change = waste / waterfall.before;
         let [waste, usual] = [waste, waterfall.before].map(seconds);
         let (share, clause) = (percent(change), main.clause());

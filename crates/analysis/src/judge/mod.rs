@@ -248,8 +248,14 @@ impl Judge {
                     new
                 });
                 incident.updated = now;
-                if let Some(change) = slowdown.change {
-                    cause::explain(incident, change, &self.held, baseline, self.intake.unit());
+                let unit = self.intake.unit();
+                if let Some(change) = slowdown.change
+                    && !cause::explain(incident, change, &self.held, baseline, unit)
+                {
+                    // One that never had a size was none.
+                    self.slower.take_if(|incident| incident.change.is_none());
+                    self.slowdowns.forget();
+                    return self.end_slower(now);
                 }
                 baseline.slow_seconds += tick.end - tick.start;
                 if baseline.slow_seconds >= DAY && self.held.is_enough_to_learn() {

@@ -11,6 +11,8 @@ use crate::cost::Speed;
 
 /// The blocks of the longest scale, and one more for what came before them.
 const MAX_SLICES: usize = (BLOCKS + 1) * SCALES[SCALES.len() - 1].0;
+/// Up to this level, what is in doubt is too often real noise to be left out of it.
+const SMALL_DOUBT: f64 = 0.02;
 
 sums! {
     /// Judged steps, in seconds.
@@ -50,10 +52,18 @@ impl Slice {
     fn noise(&self, basis: Basis) -> Level {
         let level = self.times.level(0.0);
         let pauses = (self.times.paused / self.times.observed).ln_1p();
-        let doubt = (self.times.doubtful_level() - basis.doubt()).max(0.0);
+        let doubt = (self.times.doubtful_level() - basis.doubt().max(SMALL_DOUBT)).max(0.0);
         let misfit = (level - pauses).clamp(-doubt, doubt);
         [(level - misfit) as f32, pauses as f32]
     }
+}
+
+/// A level that the last slices have risen to.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Rise {
+    pub(super) level: f64,
+    /// The part of it that the load cannot explain.
+    pub(super) certain: f64,
 }
 
 #[derive(Default)]
@@ -88,7 +98,7 @@ impl Slices {
             Basis::Requests => 4.0,
         };
         let slice = self.unfinished.take_if(|of| of.steps >= least_steps)?;
-        if self.len() == MAX_SLICES {
+        if self.is_full() {
             self.drop_before(1);
         }
         self.finished.push_back(slice);
@@ -97,6 +107,10 @@ impl Slices {
 
     pub(super) fn len(&self) -> usize {
         self.finished.len()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.len() == MAX_SLICES
     }
 
     pub(super) fn dropped(&self) -> usize {
@@ -135,6 +149,11 @@ impl Slices {
         limits: &Limits,
     ) -> impl DoubleEndedIterator<Item = f64> + ExactSizeIterator {
         (self.finished.iter()).map(|slice| slice.times.level(limits[0].usual_pauses))
+    }
+
+    /// The place at which `rise` began. Its uncertain part may have been there before.
+    pub(super) fn start_of(&self, rise: Rise, limits: &Limits) -> usize {
+        self.change_point(rise.level - rise.certain / 2.0, true, limits)
     }
 
     /// The place from which on the slices are above `middle`, or else below it.

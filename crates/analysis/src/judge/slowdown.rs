@@ -1,12 +1,14 @@
 //! Finds the times in which the same work takes longer.
 //!
-//! A slowdown is four blocks on end that are each beyond the noise of their scale, and whose median
-//! is large enough to matter.
+//! A slowdown is four blocks on end that are each beyond the noise of their scale, and of which
+//! three are slower by enough to matter.
+
+use std::cell::LazyCell;
 
 use super::baseline::{Basis, Period};
 use super::drift::could_be_drift;
 use super::noise::{BLOCKS, Level, Limits, Noise, SCALES};
-use super::slices::Slices;
+use super::slices::{Rise, Slices};
 use crate::cost::Speed;
 
 /// The size of a slowdown is that of its last five minutes.
@@ -16,7 +18,7 @@ const FIRST_SLICES: usize = 6;
 /// A machine's noise moves all ops together. So a slowdown of this level counts whatever the noise,
 /// if it is clearly in one op.
 pub(super) const IN_ONE_OP: f64 = 0.09;
-/// The ops' evidence is rough, so it need only make this share of such a level certain.
+/// Ops are measured roughly, so they need to confirm only this share of the least level.
 const ENOUGH_CERTAIN: f64 = 0.8;
 /// With no slice for this many seconds, a slowdown cannot be followed any longer.
 const LOST: f64 = 1800.0;
@@ -162,48 +164,54 @@ impl SlowdownDetector {
         one_op: impl FnOnce() -> Option<f64>,
     ) -> Option<Open> {
         let beyond_noise = (0..SCALES.len()).find_map(|scale| {
-            let level = self.lasting(scale, limits, SCALES[scale].1, true)?;
-            (!could_be_drift(level, &self.slices, noise, limits)).then_some(level)
+            let rise = self.lasting(scale, limits, SCALES[scale].1, true)?;
+            (!could_be_drift(rise, &self.slices, noise, limits)).then_some(rise)
         });
-        // One op's evidence settles both the noise and the doubt, of which a slowdown adds more with its load.
+        // Neither noise nor a heavier load falls on one op alone, so that evidence rules out both.
         let in_one_op = || {
-            let longest = SCALES.len() - 1;
-            let shortest = limits[0].threshold.min(IN_ONE_OP);
-            let mut scales = [(longest, limits[longest].threshold), (0, shortest)].into_iter();
-            let (level, least) = scales.find_map(|(scale, least)| {
-                Some((self.lasting(scale, limits, least, false)?, least))
-            })?;
-            Some((level, level * one_op()?))
-                .filter(|&(_, certain)| certain > ENOUGH_CERTAIN * least)
+            let (longest, share) = (SCALES.len() - 1, LazyCell::new(one_op));
+            let scales = [
+                (0, limits[0].threshold.min(IN_ONE_OP)),
+                (longest, limits[longest].threshold),
+            ];
+            scales.into_iter().find_map(|(scale, least)| {
+                let level = self.lasting(scale, limits, least, false)?.level;
+                let certain = level * (*share)?;
+                (certain > ENOUGH_CERTAIN * least).then_some(Rise { level, certain })
+            })
         };
-        let (level, certain) = (beyond_noise.map(|level| (level, level))).or_else(in_one_op)?;
-        // The uncertain part may have been there before the slowdown.
-        let at = self
-            .slices
-            .change_point(level - certain / 2.0, true, limits);
+        let rise = beyond_noise.or_else(in_one_op)?;
+        let at = self.slices.start_of(rise, limits);
         self.slices.drop_before(at.min(self.slices.len() - BLOCKS));
         Some(Open {
             start: self.slices.get(0)?.start,
             was_there_at_first: self.slices.dropped() <= FIRST_SLICES,
-            level,
+            level: rise.level,
             is_in_one_op: beyond_noise.is_none(),
         })
     }
 
-    /// The median level of a scale's blocks, if it is above `least`. Each block needs only half of
-    /// that, since a slowdown that is in some steps varies with their share. If `is_cautious`, what
-    /// is in doubt does not count, and each block must be beyond the noise.
-    fn lasting(&self, scale: usize, limits: &Limits, least: f64, is_cautious: bool) -> Option<f64> {
+    /// The rise that all but one of a scale's blocks reach, if it is above `least`. The other needs
+    /// only half of that, since a slowdown that is in some steps varies with their share. If
+    /// `is_cautious`, what is in doubt does not count, and each block must be beyond the noise.
+    fn lasting(
+        &self,
+        scale: usize,
+        limits: &Limits,
+        least: f64,
+        is_cautious: bool,
+    ) -> Option<Rise> {
         let (limit, caution) = (&limits[scale], f64::from(is_cautious));
-        let mut levels = [0.0; BLOCKS];
-        for (level, block) in levels.iter_mut().zip(self.slices.blocks(scale)?) {
-            *level = block.level(limit.usual_pauses) - caution * block.doubtful_level();
-            if *level <= f64::max(least / 2.0, caution * limit.beyond_noise) {
+        let mut rises = [Rise::default(); BLOCKS];
+        for (rise, block) in rises.iter_mut().zip(self.slices.blocks(scale)?) {
+            rise.level = block.level(limit.usual_pauses);
+            rise.certain = rise.level - caution * block.doubtful_level();
+            if rise.certain <= f64::max(least / 2.0, caution * limit.beyond_noise) {
                 return None;
             }
         }
-        levels.sort_by(f64::total_cmp);
-        Some(levels[BLOCKS / 2 - 1].midpoint(levels[BLOCKS / 2])).filter(|&median| median > least)
+        rises.sort_by(|a, b| a.certain.total_cmp(&b.certain));
+        Some(rises[1]).filter(|rise| rise.certain > least)
     }
 
     /// The slowdown's present size, unless it seems to be ending or turning into another.

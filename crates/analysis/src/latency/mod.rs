@@ -55,6 +55,14 @@ impl Waterfall {
         chosen.map(|part| part.seconds).sum()
     }
 
+    /// The seconds that waste adds. Other prompts can hit the cache less and still be less work, so
+    /// its misses count only as far as the latency has risen.
+    pub fn waste(&self) -> f64 {
+        let of_cache = self.seconds_of(|factor| factor == Factor::CacheMisses);
+        let others = self.seconds_of(Factor::is_waste) - of_cache;
+        others + of_cache.min((self.after - self.before - others).max(0.0))
+    }
+
     /// The one of the chosen factors that adds most.
     pub fn largest(&self, is_chosen: impl Fn(Factor) -> bool) -> Option<&Contribution> {
         let chosen = self.parts.iter().filter(|part| is_chosen(part.factor));

@@ -284,6 +284,17 @@ fn preemption_a_colder_cache_and_fewer_accepted_drafts_are_waste() {
 }
 
 #[test]
+fn short_prompts_that_miss_the_cache_are_no_waste_after_long_ones_that_hit_it() {
+    let mut service = Service::new(seed(14), Seen::Kernels);
+    (service.clients, service.prompt_scale) = (Some(48), 2.0);
+    service.engine.settings.cache_hits = 0.8;
+    service.run(10.0 * MINUTE);
+    (service.prompt_scale, service.engine.settings.cache_hits) = (0.3, 0.0);
+    service.run(10.0 * MINUTE);
+    assert_none(&service.of_kind(Kind::Waste));
+}
+
+#[test]
 fn a_queue_that_delays_only_first_tokens_is_load() {
     let mut service = Service::new(seed(7), Seen::Kernels);
     service.clients = Some(corpus::MAX_SEQUENCES);
