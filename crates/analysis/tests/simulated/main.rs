@@ -224,6 +224,21 @@ fn an_overload_raises_no_slower() {
     }
 }
 
+/// Under these seeds, the overloaded steps are judged, and seem slower than they are.
+#[test]
+fn an_overload_does_not_keep_the_incident_of_a_mended_op_open() {
+    for seed in [902, 917] {
+        let mut service = Service::new(seed, Seen::Kernels);
+        (service.rate, service.prompt_scale) = (0.45, 1.35);
+        service.run(30.0 * MINUTE);
+        (service.rate, service.fault) = (0.7, Fault::Op(op("o_proj"), 0.08));
+        service.run(10.0 * MINUTE);
+        service.fault = Fault::None;
+        service.run(10.0 * MINUTE);
+        assert!(only(service.of_kind(Kind::Slower)).end.is_some());
+    }
+}
+
 #[test]
 fn more_clients_and_longer_prompts_are_load() {
     for (clients, prompt_scale, causes) in [
