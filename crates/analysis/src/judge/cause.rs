@@ -22,6 +22,8 @@ const MOST_SHARE: f64 = 2.0;
 const MINORITY: f64 = 0.25;
 /// A slowdown is over once less than this is left of it beside the misfit.
 const LEAST_CHANGE: f64 = 0.015;
+/// The doubt is the usual size of a misfit, and the worst are this many times larger.
+const WORST_MISFIT: f64 = 2.0;
 const MOST_LISTED: usize = 12;
 
 /// The views in which a cause is sought, finest first.
@@ -126,7 +128,7 @@ pub(super) fn certain_if_in_one_op(slow: &Period, baseline: &Baseline) -> Option
     let op = leader(&shares.parts)?;
     // What is in doubt would show in attention, so that op's evidence cannot settle it.
     let uncertain = match op.part.is_attention() {
-        true => speed.doubt(),
+        true => WORST_MISFIT * speed.doubt(),
         false => shares.misfit.max(0.0),
     };
     let lost = speed.ratio()? * (1.0 + slow.pause_share()) - 1.0;
