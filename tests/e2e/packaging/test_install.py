@@ -56,6 +56,9 @@ def clone(tmp_path_factory):
 @pytest.fixture(scope="module")
 def from_git(tmp_path_factory):
     root = tmp_path_factory.mktemp("git") / "it's a; root"
+    # Cargo assumes that a git checkout never changes, so it would reuse an older commit's build.
+    packages = [f"--package={name}" for name in sorted(PUBLISHED)]
+    cargo(root.parent, "clean", f"--manifest-path={CHECKOUT}/Cargo.toml", *packages)
     cargo(
         root.parent, "install", "--debug", "--locked", "--root", root, "--git", URL, "inferometer"
     )
