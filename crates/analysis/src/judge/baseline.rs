@@ -154,6 +154,11 @@ impl Period {
         self.conditions.add(&later.conditions);
     }
 
+    /// The speed of all its phases together.
+    pub(super) fn speed(&self) -> Speed {
+        self.speeds.iter().sum()
+    }
+
     /// The time lost to pauses, as a share of the time of the steps without them.
     pub(super) fn pause_share(&self) -> f64 {
         let seconds = self.speeds.iter().map(|speed| speed.seconds).sum();
@@ -253,8 +258,11 @@ impl Learner {
 
     /// Makes a faster `period` the norm. Other loads keep their old cost, which is at worst too high.
     pub(super) fn adopt_speed_up(&mut self, period: &mut Period) {
-        let speed: Speed = period.speeds.iter().sum();
-        if speed.ratio().is_some_and(|ratio| ratio > CLEARLY_FASTER) {
+        if period
+            .speed()
+            .ratio()
+            .is_some_and(|ratio| ratio > CLEARLY_FASTER)
+        {
             return self.learn_classes(period, &vec![true; period.costs.groups().len()]);
         }
         let old = self.replace(period);

@@ -7,7 +7,6 @@ use super::ops::{Part, View, is_measured};
 use super::shares::{Share, Shares};
 use super::{Incident, OpChange};
 use crate::breakdown::Layer;
-use crate::cost::Speed;
 use crate::report::table::{percent, seconds};
 
 /// A part is named if it has most of the lost time, and this share even at the end of its error.
@@ -61,7 +60,7 @@ pub(super) fn explain(
     baseline: &Baseline,
     unit: &str,
 ) -> bool {
-    let speed: Speed = slow.speeds.iter().sum();
+    let speed = slow.speed();
     let expected = crate::quotient(speed.expected, speed.judged_steps);
     let Shares {
         parts: shares,
@@ -121,10 +120,7 @@ pub(super) fn explain(
 /// The share of the lost time that is certain, if one op has nearly all of that, and is too small a
 /// part of a step to have it by chance.
 pub(super) fn certain_if_in_one_op(slow: &Period, baseline: &Baseline) -> Option<f64> {
-    let (shares, speed) = (
-        Shares::of(slow, baseline),
-        slow.speeds.iter().sum::<Speed>(),
-    );
+    let (shares, speed) = (Shares::of(slow, baseline), slow.speed());
     let op = leader(&shares.parts)?;
     // What is in doubt would show in attention, so that op's evidence cannot settle it.
     let uncertain = match op.part.is_attention() {

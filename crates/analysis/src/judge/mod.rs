@@ -33,7 +33,6 @@ use inferometer_model::costs::Runs;
 use inferometer_model::window::Window;
 use inferometer_model::{Identity, Name, TimedRequest};
 
-use crate::cost::Speed;
 pub use baseline::{Baseline, Basis, Setup};
 use baseline::{Learner, Period};
 pub use incident::{FORMAT_VERSION, Incident, Incidents, Kind, OpChange, Signal};
@@ -198,7 +197,7 @@ impl Judge {
     }
 
     fn count(&mut self, tick: &Period) {
-        let speed: Speed = tick.speeds.iter().sum();
+        let speed = tick.speed();
         if !self.learner.is_ready() {
             self.counts.learning_steps += speed.steps;
             return;

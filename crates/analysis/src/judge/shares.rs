@@ -6,7 +6,6 @@ use inferometer_model::Phase;
 
 use super::baseline::{Baseline, Period};
 use super::ops::{Compared, Part, View};
-use crate::cost::Speed;
 use crate::quotient;
 
 pub(super) struct Shares {
@@ -44,7 +43,7 @@ impl Shares {
         let misfit = each.map(|(misfit, speed)| misfit * speed.expected).sum();
         Self {
             parts: over_all_phases(&compared),
-            misfit: quotient(misfit, slow.speeds.iter().sum::<Speed>().expected),
+            misfit: quotient(misfit, slow.speed().expected),
         }
     }
 }

@@ -9,7 +9,6 @@ use super::baseline::{Basis, Period};
 use super::drift::could_be_drift;
 use super::noise::{BLOCKS, Level, Limits, Noise, SCALES};
 use super::slices::{Rise, Slices};
-use crate::cost::Speed;
 
 /// The size of a slowdown is that of its last five minutes.
 const SIZE_SLICES: usize = 30;
@@ -68,7 +67,7 @@ pub(super) struct SlowdownDetector {
 impl SlowdownDetector {
     /// Takes a tick, and returns the level of the slice that it completes, if any.
     pub(super) fn add(&mut self, tick: &Period, basis: Basis) -> Option<Level> {
-        let speed: Speed = tick.speeds.iter().sum();
+        let speed = tick.speed();
         let level = self.slices.add(tick, &speed, basis);
         self.has_new_slice = level.is_some();
         self.unjudged_ticks = match level {
@@ -167,7 +166,7 @@ impl SlowdownDetector {
             let rise = self.lasting(scale, limits, SCALES[scale].1, true)?;
             (!could_be_drift(rise, &self.slices, noise, limits)).then_some(rise)
         });
-        // Neither noise nor a heavier load falls on one op alone, so that evidence rules out both.
+        // Noise moves all ops together, and a misfit only attention, so one op's evidence can rule out both.
         let in_one_op = || {
             let (longest, share) = (SCALES.len() - 1, LazyCell::new(one_op));
             let scales = [
